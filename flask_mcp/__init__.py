@@ -1,0 +1,23 @@
+"""Serve Model Context Protocol tools from a Flask or WSGI app."""
+
+from flask_mcp.adapters.extension import MCP
+from flask_mcp.call.context import Context, current_context
+from flask_mcp.definitions.errors import INTERNAL_ERROR, ToolError
+from flask_mcp.definitions.powers import OAuth2ClientCredentials
+from flask_mcp.definitions.results import ToolResult
+from flask_mcp.definitions.toolkits import Toolkit
+from flask_mcp.definitions.users import User
+from flask_mcp.transport.jwt import JWTVerifier
+
+__all__ = [
+    "INTERNAL_ERROR",
+    "MCP",
+    "Context",
+    "JWTVerifier",
+    "OAuth2ClientCredentials",
+    "ToolError",
+    "ToolResult",
+    "Toolkit",
+    "User",
+    "current_context",
+]

@@ -1,0 +1,1 @@
+"""Where Flask comes in: the extension, the WSGI middleware, the CLI and the test client."""

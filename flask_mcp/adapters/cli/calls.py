@@ -1,0 +1,133 @@
+"""List what the server offers, and call its tools."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import click
+from flask import current_app
+
+from flask_mcp.adapters.cli.common import Command, print_table, with_mount
+from flask_mcp.adapters.mount import Mount
+from flask_mcp.adapters.testing import Json, TestClient
+from flask_mcp.call.scope import StandIns
+from flask_mcp.definitions.encoding import decode
+from flask_mcp.definitions.operations import Kind
+from flask_mcp.definitions.users import Caller, User
+from flask_mcp.transport import listings
+
+_as_json = click.option("--json", "as_json", is_flag=True, help="Print the protocol's JSON.")
+
+
+def _as_caller(command: Command) -> Command:
+    options: list[Callable[[Command], Command]] = [
+        click.option("--user", metavar="ID", help="Act as this user, without the token loader."),
+        click.option("--tenant", metavar="ID", help="The tenant of --user."),
+        click.option("--scope", "scopes", multiple=True, help="A scope of --user. Repeatable."),
+        click.option("--token", help="Act as the user of this bearer token."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.command()
+@_as_json
+@_as_caller
+@with_mount
+def tools(mount: Mount, as_json: bool, **caller: Any) -> None:
+    """List the tools: all of them, or those that one user sees."""
+    listed = _client(mount, **caller).tools() if any(caller.values()) else _all(mount, "tool")
+    if as_json:
+        _print_json({"tools": listed})
+        return
+    rows = [
+        (
+            tool["name"],
+            "reads" if tool["annotations"]["readOnlyHint"] else "writes",
+            *_summary(tool),
+        )
+        for tool in listed
+    ]
+    print_table(("Tool", "Access", "Arguments", "Description"), rows)
+
+
+@click.command()
+@_as_json
+@with_mount
+def resources(mount: Mount, as_json: bool) -> None:
+    """List the resources and their templates."""
+    fixed, templates = _all(mount, "resource"), _all(mount, "template")
+    if as_json:
+        _print_json({"resources": fixed, "resourceTemplates": templates})
+        return
+    rows = [
+        (r.get("uri") or r["uriTemplate"], r["name"], _summary(r)[1]) for r in fixed + templates
+    ]
+    print_table(("URI", "Name", "Description"), rows)
+
+
+@click.command()
+@_as_json
+@with_mount
+def prompts(mount: Mount, as_json: bool) -> None:
+    """List the prompts."""
+    listed = _all(mount, "prompt")
+    if as_json:
+        _print_json({"prompts": listed})
+        return
+    print_table(("Prompt", "Arguments", "Description"), [(p["name"], *_summary(p)) for p in listed])
+
+
+@click.command()
+@click.argument("name")
+@click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]...")
+@_as_json
+@_as_caller
+@with_mount
+def call(mount: Mount, name: str, pairs: tuple[str, ...], as_json: bool, **caller: Any) -> None:
+    """Call a tool. Write a list or an object as JSON."""
+    if not any(caller.values()) and not mount.runtime.server.public:
+        raise click.UsageError("Say who calls, with --user ID or --token TOKEN.")
+    arguments: dict[str, str] = {}
+    for key, separator, value in (pair.partition("=") for pair in pairs):
+        if not separator or key in arguments:
+            raise click.UsageError(f"Give {key!r} once, as KEY=VALUE.")
+        arguments[key] = value  # The tool's schema decides what the text means.
+    result = _client(mount, **caller).call(name, **arguments)
+    if as_json or any(block["type"] != "text" for block in result.raw["content"]):
+        _print_json(result.raw)
+    else:
+        click.echo(result.text)
+    if result.is_error:
+        raise click.exceptions.Exit(1)
+
+
+def _client(
+    mount: Mount, user: str | None, tenant: str | None, scopes: tuple[str, ...], token: str | None
+) -> TestClient:
+    if (user and token) or ((tenant or scopes) and not user):
+        raise click.UsageError("Pass either --token, or --user with any --tenant and --scope.")
+    caller = Caller(User(user, tenant, scopes)) if user else None
+    app = current_app._get_current_object()  # type: ignore[attr-defined]
+    return TestClient(app, mount.path, StandIns(caller), token, None)
+
+
+def _all(mount: Mount, kind: Kind) -> list[Json]:
+    server = mount.runtime.server
+    ordered = listings.in_order(list(server.catalog.by_kind[kind].values()), server)
+    return [decode(each.encoded_listing) for each in ordered]
+
+
+def _summary(entry: Json) -> tuple[str, str]:
+    schema = entry.get("inputSchema", {})
+    required = {name: name in schema.get("required", ()) for name in schema.get("properties", ())}
+    required |= {each["name"]: each["required"] for each in entry.get("arguments", ())}
+    names = ", ".join(
+        name if is_required else f"[{name}]" for name, is_required in required.items()
+    )
+    return names, entry["description"].partition("\n\n")[0]
+
+
+def _print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2, ensure_ascii=False))

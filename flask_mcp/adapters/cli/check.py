@@ -1,0 +1,120 @@
+"""Find what would go wrong in production, before it does."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import Any
+
+import click
+from flask import current_app
+
+from flask_mcp.adapters.cli.common import with_mount
+from flask_mcp.adapters.cli.database import components
+from flask_mcp.adapters.mount import Mount
+from flask_mcp.call.runtime import Runtime
+from flask_mcp.definitions.users import ANONYMOUS
+from flask_mcp.services.database import migrations
+
+_SHORTEST_GOOD_KEY = 32
+
+
+@click.command()
+@click.option(
+    "--gunicorn", metavar="ARGS", default="", help="As in '-c conf.py' or '-k gevent -w 2'."
+)
+@with_mount
+def check(mount: Mount, gunicorn: str) -> None:
+    """Report unset secrets, pending migrations and risky worker settings."""
+    runtime = mount.runtime
+    errors = [*_auth(runtime), *(list(_pending(runtime)) or _unset_secrets(runtime))]
+    warnings = [*_settings(runtime), *_workers(runtime, _gunicorn_config(gunicorn))]
+    for line in [*(f"error: {e}" for e in errors), *(f"warning: {w}" for w in warnings)]:
+        click.echo(line)
+    click.echo(f"{len(errors)} errors, {len(warnings)} warnings.")
+    if errors:
+        raise click.exceptions.Exit(1)
+
+
+def _auth(runtime: Runtime) -> Iterator[str]:
+    if runtime.server.token_loader is None and not runtime.server.public:
+        yield "Nothing is served. Add a @mcp.token_loader, or pass public=True."
+
+
+def _pending(runtime: Runtime) -> Iterator[str]:
+    if not runtime.database.has_home:
+        return
+    with runtime.database.own_transaction(read_only=True) as db:
+        for component, steps in components(runtime).items():
+            if migrations.pending(db, component, steps):
+                yield f"The {component} tables have pending migrations. Run: flask mcp db upgrade"
+
+
+def _unset_secrets(runtime: Runtime) -> Iterator[str]:
+    """Those that no caller has. A loader, or a tenant's own vault, cannot be asked from here."""
+    secrets, stored = runtime.secrets, set()
+    if runtime.server.secret_loader or (secrets.vault and not runtime.database.has_home):
+        return
+    if secrets.vault is not None:
+        with runtime.database.own_transaction(read_only=True) as db:
+            stored = {slot[:2] for slot in secrets.vault.slots(db)}
+    for powers in dict.fromkeys(each.powers for each in runtime.server.catalog):
+        for name, value in secrets.load(powers, ANONYMOUS).items():
+            if not value and (powers.id, name) not in stored:
+                command = secrets.how_to_set(powers.id, name)
+                yield f"The secret {name} of {powers.id} is unset. Run: {command}"
+
+
+def _settings(runtime: Runtime) -> Iterator[str]:
+    settings, server = runtime.settings, runtime.server
+    if not current_app.secret_key:
+        yield "There is no SECRET_KEY, so no tool can ask the user anything."
+    if any(len(key) < _SHORTEST_GOOD_KEY for key in settings.vault_keys[:1]):
+        yield f"The first of MCP_VAULT_KEYS has fewer than {_SHORTEST_GOOD_KEY} characters."
+    if "sqlalchemy" in current_app.extensions and server.session is None:
+        yield "db.session is outside the tools' transaction. Pass session=db.session to MCP."
+    is_limited = settings.rate_limit or any(each.rate_limit for each in server.catalog)
+    if is_limited and settings.rate_limit_storage.startswith("memory"):
+        yield "Each worker counts rate limits for itself. Set MCP_RATE_LIMIT_STORAGE."
+    if server.subscriptions and runtime.database.postgres_url() is None:
+        yield "Without PostgreSQL, a change notification reaches only its own worker's listeners."
+
+
+def _workers(runtime: Runtime, config: Any) -> Iterator[str]:
+    if config is None:
+        return
+    settings, kind = runtime.settings, config.worker_class_str
+    if kind == "sync":
+        yield "A sync worker serves one call at a time and cannot ask a 2025 client. Use -k gevent."
+        usual = {True: settings.stream_timeout, False: settings.timeout}
+        longest = max((op.timeout or usual[op.stream] for op in runtime.server.catalog), default=0)
+        if 0 < config.timeout <= longest:
+            yield f"A call may take {longest:g} s, but gunicorn's timeout is {config.timeout} s."
+    if "gevent" in kind and runtime.database.is_configured and not settings.gevent_wait_callback:
+        yield "With MCP_GEVENT_WAIT_CALLBACK off, one query stops a whole gevent worker."
+    if settings.database_url and runtime.database.postgres_url():
+        with runtime.database.own_transaction(read_only=True) as db:
+            ((allowed,),) = db.query("SHOW max_connections")
+        if (needed := config.workers * (settings.database_pool_size + 1)) > int(allowed):
+            yield f"The workers may open {needed} connections, but PostgreSQL allows {allowed}."
+
+
+def _gunicorn_config(arguments: str) -> Any:
+    """What gunicorn would make of these arguments, its config file and its environment."""
+    is_described = (
+        arguments or "GUNICORN_CMD_ARGS" in os.environ or os.path.exists("gunicorn.conf.py")
+    )
+    if not is_described or find_spec("gunicorn") is None:
+        return None
+    from gunicorn.app.base import Application
+    from gunicorn.config import Config
+
+    application = Application.__new__(Application)
+    config = application.cfg = Config()
+    given = config.parser().parse_args([*config.get_cmd_args_from_env(), *shlex.split(arguments)])
+    if given.config or os.path.exists("gunicorn.conf.py"):
+        application.load_config_from_file(given.config or "gunicorn.conf.py")
+    for name, value in vars(given).items():
+        if value is not None and name != "args":
+            config.set(name.lower(), value)
+    return config

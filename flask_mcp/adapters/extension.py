@@ -1,0 +1,218 @@
+"""`MCP`, the Flask extension."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+
+import httpx2
+from flask import Blueprint, Flask, abort, current_app, request
+from flask.blueprints import BlueprintSetupState
+
+from flask_mcp.adapters import mount, responses
+from flask_mcp.adapters.cli import commands
+from flask_mcp.adapters.expose import ExposedView, ExposeOptions
+from flask_mcp.adapters.testing import Answerer, TestClient
+from flask_mcp.call import announcements
+from flask_mcp.call.scope import StandIns
+from flask_mcp.definitions import toolkits
+from flask_mcp.definitions.operations import Operation
+from flask_mcp.definitions.powers import APP_TOOLKIT, PowerOptions, Powers
+from flask_mcp.definitions.server import (
+    AroundCall,
+    ConnectionLoader,
+    Embedder,
+    ErrorHandler,
+    OnBegin,
+    SecretLoader,
+    Server,
+    TokenLoader,
+)
+from flask_mcp.definitions.settings import Settings
+from flask_mcp.definitions.users import Caller
+from flask_mcp.services.egress import sockets
+from flask_mcp.transport.kernel import Kernel
+from flask_mcp.transport.replies import Refusal
+
+if TYPE_CHECKING:
+    from flask_mcp.sdk import Server as SDKServer
+
+LoadsToken = TypeVar("LoadsToken", bound=TokenLoader)
+LoadsConnection = TypeVar("LoadsConnection", bound=ConnectionLoader)
+LoadsSecret = TypeVar("LoadsSecret", bound=SecretLoader)
+Begins = TypeVar("Begins", bound=OnBegin)
+Surrounds = TypeVar("Surrounds", bound=AroundCall)
+Handles = TypeVar("Handles", bound=ErrorHandler)
+Embeds = TypeVar("Embeds", bound=Embedder)
+
+
+class MCP(toolkits.Decorators):
+    """An MCP server. Its own tools have the `powers` that a `Toolkit` would declare."""
+
+    def __init__(
+        self,
+        app: Flask | None = None,
+        *,
+        name: str = "mcp",
+        version: str = "0",
+        instructions: str | None = None,
+        url: str | None = None,
+        logger: logging.Logger | None = None,
+        public: bool = False,
+        session: Any = None,
+        subscriptions: bool = False,
+        max_tools: int | None = None,
+        **powers: Unpack[PowerOptions],
+    ) -> None:
+        if session is not None:
+            from flask_mcp.services.database import orm
+
+            orm.adopt(session)
+        self._url = url
+        self._powers = Powers(APP_TOOLKIT, powers, own=True)
+        self._server = Server(
+            name=name,
+            public=public,
+            subscriptions=subscriptions,
+            max_tools=max_tools,
+            session=session,
+            logger=logger,
+        )
+        self._server.catalog.watch(_guard_sockets)
+        self._kernel = Kernel(self._server, version, instructions)
+        self._exposed: list[ExposedView] = []
+        self.blueprint = Blueprint("mcp_" + re.sub(r"\W", "_", name), __name__)
+        """Register this instead of calling `init_app`, to serve at its `url_prefix`."""
+        self.blueprint.record(self._register)
+        if app is not None:
+            self.init_app(app)
+
+    @property
+    def sdk_server(self) -> "SDKServer":
+        """The SDK's low-level server, for raw handlers and middleware."""
+        return self._kernel.sdk_server
+
+    def init_app(self, app: Flask) -> None:
+        """Serve this server in `app`, at its `url` or else at `MCP_URL`."""
+        if self._server.name in mount.mounts(app):
+            raise ValueError(
+                f"This app has a server named {self._server.name!r}. Pass name= to MCP."
+            )
+        app.register_blueprint(self.blueprint)
+
+    def register_toolkit(self, toolkit: toolkits.Toolkit) -> None:
+        toolkits.register(toolkit, self._server.catalog)
+
+    def expose(self, endpoint: str, **options: Unpack[ExposeOptions]) -> None:
+        """Serve one of the app's views as a tool. The view may be added to the app later."""
+        self._exposed.append(ExposedView(endpoint, options, self.tool))
+
+    def token_loader(self, loader: LoadsToken) -> LoadsToken:
+        """`(token) -> user or None`."""
+        self._server.token_loader = loader
+        return loader
+
+    def connection_loader(self, loader: LoadsConnection) -> LoadsConnection:
+        """`(user) -> context manager of a connection`, for an app that has its own."""
+        if self._server.session is not None:
+            raise ValueError("With session=, the session has the connection. Use one or the other.")
+        self._server.connection_loader = loader
+        return loader
+
+    def secret_loader(self, loader: LoadsSecret) -> LoadsSecret:
+        """`(toolkit_id, name, user) -> value or None`, asked before any other source."""
+        self._server.secret_loader = loader
+        return loader
+
+    def on_begin(self, hook: Begins) -> Begins:
+        """`(connection, user)`, run as each call's transaction starts."""
+        self._server.on_begin.append(hook)
+        return hook
+
+    def around_call(self, hook: Surrounds) -> Surrounds:
+        """`(ctx) -> context manager`, entered around each call, where its tool runs."""
+        self._server.around_call.append(hook)
+        return hook
+
+    def errorhandler(self, kind: type[Exception]) -> Callable[[Handles], Handles]:
+        """`(error) -> ToolError or None`, for exceptions of this type and its subclasses."""
+        if not (isinstance(kind, type) and issubclass(kind, Exception)):
+            raise TypeError("errorhandler takes an exception class, as in errorhandler(KeyError).")
+
+        def register(handler: Handles) -> Handles:
+            self._server.error_handlers[kind] = handler
+            return handler
+
+        return register
+
+    def embedder(self, model: str) -> Callable[[Embeds], Embeds]:
+        """`(texts) -> vectors`, for the knowledge base. `model` is recorded with the data."""
+
+        def register(embed: Embeds) -> Embeds:
+            self._server.embedder = (model, embed)
+            return embed
+
+        return register
+
+    def authenticate(self) -> Any:
+        """The user of the request's bearer token, in any view. Aborts as the endpoint would."""
+        mounted = self._mount(current_app)
+        try:
+            return mounted.caller(request).user
+        except Refusal as refusal:
+            abort(responses.to_response(current_app, refusal.reply(), ()))
+
+    def announce(
+        self,
+        uri: str | None = None,
+        *,
+        tools: bool = False,
+        prompts: bool = False,
+        resources: bool = False,
+        tenant: str | int | None = None,
+    ) -> None:
+        """Tell subscribers that a resource or a list has changed. In a call, once it commits."""
+        changed = {"tools": tools, "prompts": prompts, "resources": resources}
+        change = {
+            "uri": uri,
+            "lists": [name for name, has_changed in changed.items() if has_changed],
+            "tenant": None if tenant is None else str(tenant),
+        }
+        announcements.announce(self._mount(current_app).runtime, change)
+
+    def test_client(
+        self,
+        app: Flask,
+        user: Any = None,
+        *,
+        token: str | None = None,
+        secrets: Mapping[str, str | None] | None = None,
+        transport: httpx2.BaseTransport | None = None,
+        answer: Answerer | None = None,
+        url: str | None = None,
+    ) -> TestClient:
+        """A client that calls this server in process, as `user` or with `token`."""
+        with app.app_context():
+            stand_ins = StandIns(None if user is None else Caller(user), secrets, transport)
+        return TestClient(app, url or self._mount(app).path, stand_ins, token, answer)
+
+    def _add(self, operation: Operation) -> None:
+        self._server.catalog.add(operation)
+
+    def _mount(self, app: Flask) -> mount.Mount:
+        mounted = mount.mounts(app).get(self._server.name)
+        if mounted is None or mounted.runtime.server is not self._server:
+            raise RuntimeError("This MCP is not set up for that app. Call mcp.init_app(app).")
+        return mounted
+
+    def _register(self, state: BlueprintSetupState) -> None:
+        app: Any = state.app
+        settings = Settings.read(app.config)
+        path = state.url_prefix or self._url or settings.url
+        mount.attach(state, path, self._server, self._kernel, settings, self._exposed)
+        app.cli.add_command(commands)
+
+
+def _guard_sockets(operation: Operation) -> None:
+    if operation.powers.strict_egress:
+        sockets.install_guard()

@@ -1,0 +1,199 @@
+"""One server's place in one Flask app: its routes, and the hook that runs before the app's own."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from flask import Flask, Request, Response
+from flask.blueprints import BlueprintSetupState
+from flask.globals import app_ctx, request_ctx
+from werkzeug.routing import Rule
+
+from flask_mcp.adapters import host, responses
+from flask_mcp.adapters.expose import ExposedView
+from flask_mcp.adapters.subrequest import EXPOSED_CALLER
+from flask_mcp.call.runtime import Runtime
+from flask_mcp.definitions.server import Server
+from flask_mcp.definitions.settings import Settings
+from flask_mcp.definitions.users import Caller
+from flask_mcp.transport import origins
+from flask_mcp.transport.auth import WELL_KNOWN
+from flask_mcp.transport.endpoint import Endpoint
+from flask_mcp.transport.exchange import Exchange
+from flask_mcp.transport.kernel import Kernel
+from flask_mcp.transport.replies import Events, Refusal, Reply
+
+_EXCHANGE = "flask_mcp.exchange"
+# All of them, so that a 405 is ours to word, and never the app's HTML page.
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE")
+
+# The real objects, as each use of a proxy costs about a microsecond.
+_request_context: Callable[[], Any] = request_ctx._get_current_object  # type: ignore[attr-defined]
+_app_context: Callable[[], Any] = app_ctx._get_current_object  # type: ignore[attr-defined]
+
+
+class Mount:
+    def __init__(
+        self, app: Flask, path: str, endpoint: Endpoint, exposed: list[ExposedView]
+    ) -> None:
+        self.path = path
+        self.endpoint = endpoint
+        self.runtime = endpoint.runtime
+        self._app = app
+        self._exposed = exposed
+
+    def start(self) -> None:
+        """Look at the app as it is once it has been set up in full."""
+        self.runtime.start()
+        host.exempt_from_csrf(self._app, serve)
+        if self.runtime.server.session is None:
+            self.runtime.check_writes = host.forgotten_session_check(self._app)
+
+    def declare_exposed_views(self) -> None:
+        for view in self._exposed:
+            view.declare(self._app)
+
+    def caller(self, request: Request) -> Caller:
+        environ = request.environ
+        known: Caller | None = environ.get(EXPOSED_CALLER)
+        if _EXCHANGE in environ:
+            known = environ[_EXCHANGE][1].caller
+        return known or self.endpoint.auth.caller(request, self.path)
+
+    def admit(self, context: Any) -> Response | None:
+        request = context.request
+        host.ignore_cookies(self._app, context)
+        exchange = self.endpoint.admit(request)
+        if isinstance(exchange, Reply):
+            return self.respond(request, exchange)
+        request.environ[_EXCHANGE] = (self, exchange)
+        host.show_caller(self._app, _app_context().g, exchange)
+        return None
+
+    def answer(self, request: Request, exchange: Exchange) -> Response:
+        if self._exposed and not self._exposed[-1].is_declared:
+            try:
+                self.declare_exposed_views()
+            except (LookupError, TypeError, ValueError) as error:
+                exchange.logger.error("A view cannot be exposed: %s", error)
+                refusal = Refusal(500, "The server is not set up correctly. See its log.")
+                return self.respond(request, refusal.reply(exchange.request_id))
+        return self.respond(request, self.endpoint.answer(exchange))
+
+    def describe(self, context: Any) -> Response:
+        request = context.request
+        if request.method != "OPTIONS":
+            return responses.to_response(self._app, self.endpoint.auth.metadata(request), ())
+        everyone = [("Access-Control-Allow-Origin", "*")]
+        return responses.to_response(self._app, origins.preflight(request.environ, "GET"), everyone)
+
+    def respond(self, request: Request, reply: Reply | Events) -> Response:
+        return responses.to_response(
+            self._app, reply, self.endpoint.origins.headers(request.environ)
+        )
+
+
+class _Gate:
+    """The app's first `before_request` hook. For any other view it does nothing."""
+
+    def __init__(self, app: Flask) -> None:
+        self.mounts: dict[str, Mount] = {}
+        self.entries: dict[str, Callable[[Any], Response | None]] = {}
+        self.isolation = responses.Isolation(app.wsgi_app)
+        self._started_in: int | None = None
+        app.wsgi_app = self.isolation  # type: ignore[method-assign]
+        app.before_request_funcs.setdefault(None, []).insert(0, self.before_request)
+
+    def before_request(self) -> Response | None:
+        if self._started_in != os.getpid():
+            for mount in self.mounts.values():
+                mount.start()
+            self._started_in = os.getpid()
+        context = _request_context()
+        rule = context.request.url_rule
+        entry = rule and self.entries.get(rule.endpoint)
+        return entry(context) if entry else None
+
+
+def mounts(app: Flask) -> dict[str, Mount]:
+    """The app's servers, by name."""
+    return app.extensions["mcp"].mounts if "mcp" in app.extensions else {}
+
+
+def attach(
+    state: BlueprintSetupState,
+    path: str,
+    server: Server,
+    kernel: Kernel,
+    settings: Settings,
+    exposed: list[ExposedView],
+) -> None:
+    app: Any = state.app
+    path = "/" + path.strip("/")
+    _check_is_free(app, path, state.subdomain, server)
+    if "mcp" not in app.extensions:
+        app.extensions["mcp"] = _Gate(app)
+    gate: _Gate = app.extensions["mcp"]
+    if server.name not in gate.mounts:
+        endpoint = Endpoint(Runtime(server, settings), kernel, lambda: host.secret_keys(app))
+        gate.mounts[server.name] = Mount(app, path, endpoint, exposed)
+    mount = gate.mounts[server.name]
+    blueprint = f"{state.name_prefix}.{state.name}".lstrip(".")
+
+    def route(rule: str, name: str, entry: Callable[[Any], Response | None], *methods: str) -> None:
+        gate.entries[f"{blueprint}.{name}"] = entry
+        for each in dict.fromkeys((rule, rule.rstrip("/") + "/")):
+            options = {"methods": methods, "subdomain": state.subdomain}
+            app.add_url_rule(each, f"{blueprint}.{name}", serve, False, **options)
+
+    route(path, "endpoint", mount.admit, *_METHODS)
+    if settings.authorization_servers:
+        route(WELL_KNOWN + path.rstrip("/"), "metadata", mount.describe, "GET", "OPTIONS")
+    gate.isolation.cover(path)
+    app.after_request_funcs.setdefault(blueprint, []).append(_as_json_rpc)
+
+
+def serve(**url_values: Any) -> Response:
+    """The view. By now the gate has admitted the request, and the app's own hooks have run."""
+    request = _request_context().request
+    mount, exchange = request.environ[_EXCHANGE]
+    response: Response = mount.answer(request, exchange)
+    return response
+
+
+def _as_json_rpc(response: Response) -> Response:
+    """One of the app's own hooks may have answered, with a page that is meant for a browser."""
+    if isinstance(response, responses.OurResponse) or response.status_code < 300:
+        return response
+    request = _request_context().request
+    if _EXCHANGE not in request.environ:
+        return response
+    mount, exchange = request.environ[_EXCHANGE]
+    status, message = response.status_code, "The application refused this request."
+    exchange.logger.warning(
+        "A hook of the app answered with HTTP %s before the call.",
+        status,
+        extra={"outcome": "refused"},
+    )
+    if status < 400 or status == 401:
+        refusal = mount.endpoint.auth.unauthorized(request, message)
+    else:
+        kept = [
+            (k, v) for k, v in response.headers if k.lower() in ("retry-after", "www-authenticate")
+        ]
+        refusal = Refusal(status, message, headers=kept)
+    replaced: Response = mount.respond(request, refusal.reply(exchange.request_id))
+    return replaced
+
+
+def _check_is_free(app: Flask, path: str, subdomain: str | None, server: Server) -> None:
+    other = mounts(app).get(server.name)
+    if other is not None and other.runtime.server is not server:
+        raise ValueError(f"This app has a server named {server.name!r}. Pass name= to MCP.")
+
+    def is_in_the_way(rule: Rule) -> bool:
+        is_here = rule.rule == path and (rule.subdomain or None) == (subdomain or None)
+        return is_here and "POST" in (rule.methods or ["POST"])
+
+    if any(map(is_in_the_way, app.url_map.iter_rules())):
+        raise ValueError(f"This app already serves {path}. Pass url= to MCP, or set MCP_URL.")

@@ -1,0 +1,142 @@
+"""Our replies as Flask responses, and the request context that must outlive a streaming view.
+
+Flask runs teardown as soon as the view's response is handed over, before a stream has begun. So
+the request context is pushed a second time, and popped when the stream ends. To leave nothing
+pushed on the server's thread, the request runs in a `contextvars.Context` of its own.
+"""
+
+import weakref
+from collections.abc import Callable, Iterable
+from contextvars import Context, copy_context
+from functools import cache, partial
+from http import HTTPStatus
+from typing import Any
+
+from flask import Flask, Response
+from flask.globals import request_ctx
+from werkzeug.datastructures import Headers as ResponseHeaders
+
+from flask_mcp import concurrency
+from flask_mcp.transport import replies
+from flask_mcp.transport.replies import Events, Headers, Reply
+
+_PRIVATE_CONTEXT = "flask_mcp.context"
+_STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
+
+StartResponse = Callable[..., Any]
+
+
+class Isolation:
+    """Wraps `app.wsgi_app`. Requests for other paths pass through as they are."""
+
+    def __init__(self, wsgi_app: Callable[..., Iterable[bytes]]) -> None:
+        self.app = wsgi_app
+        self._endings: tuple[str, ...] = ()
+
+    def cover(self, path: str) -> None:
+        # By its ending, as the path may have variables, and a middleware may strip a prefix.
+        ending = path.rpartition(">")[2].rstrip("/").encode().decode("latin-1")
+        self._endings += (ending, f"{ending}/")
+
+    def __call__(self, environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
+        if not environ.get("PATH_INFO", "").endswith(self._endings):
+            return self.app(environ, start_response)
+        context = environ[_PRIVATE_CONTEXT] = copy_context()
+        return context.run(self.app, environ, start_response)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.app, name)  # An app may still configure the middleware that we wrap.
+
+
+class OurResponse(Response):
+    events: Events | None = None
+    """Not the response's body, so that no `after_request` hook can compress or buffer it."""
+
+    def __call__(self, environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
+        if self.events is None:
+            return super().__call__(environ, start_response)
+        start = partial(_start, start_response, self.headers)
+        if _PRIVATE_CONTEXT not in environ:  # Something called the app's insides directly.
+            return list(_chunks(self.events, start))
+        context = request_ctx._get_current_object()  # type: ignore[attr-defined]
+        context.push()
+        self.call_on_close(partial(context.pop, None))
+        return _Stream(environ[_PRIVATE_CONTEXT], _chunks(self.events, start), self.close)
+
+
+def to_response(app: Flask, reply: Reply | Events, headers: Headers) -> Response:
+    kind = _response_class(app.response_class)  # type: ignore[arg-type]
+    if isinstance(reply, Reply):
+        response = kind(reply.body, reply.status, [*reply.headers, *headers])
+        if not reply.body:
+            del response.headers["Content-Type"]
+        return response
+    response = kind(iter(()), 200, [*replies.STREAM_HEADERS, *headers])
+    response.events = reply
+    return response
+
+
+class _Stream:
+    """The WSGI body. It ends the request when it runs out, is closed, or is abandoned."""
+
+    def __init__(self, context: Context, chunks: Any, end_request: Callable[[], None]) -> None:
+        self._context = context
+        self._chunks = chunks
+        self._end = partial(context.run, _end, chunks, end_request)
+        # Ending may wait for the tool, which the garbage collector must not do.
+        self._finalizer = weakref.finalize(self, concurrency.spawn, self._end)
+        self._finalizer.atexit = False
+
+    def __iter__(self) -> "_Stream":
+        return self
+
+    def __next__(self) -> bytes:
+        try:
+            chunk: bytes = self._context.run(next, self._chunks)
+        except BaseException:
+            self.close()
+            raise
+        return chunk
+
+    def close(self) -> None:
+        if self._finalizer.detach() is not None:
+            self._end()
+
+
+def _end(chunks: Any, end_request: Callable[[], None]) -> None:
+    try:
+        chunks.close()
+    finally:
+        end_request()
+
+
+def _chunks(events: Events, start: Callable[[Reply | None], None]) -> Iterable[bytes]:
+    """The status waits for the first event, so that an early refusal is still an HTTP error."""
+    has_started = False
+    try:
+        for event in events:
+            if isinstance(event, Reply) and event.status != 200 and not has_started:
+                start(event)
+                yield event.body
+                return
+            if not has_started:
+                start(None)
+                has_started = True
+            yield replies.frame(event.body) if isinstance(event, Reply) else event
+        if not has_started:
+            start(None)
+    finally:
+        events.close()
+
+
+def _start(start_response: StartResponse, headers: ResponseHeaders, refusal: Reply | None) -> None:
+    del headers["Content-Length"], headers["Content-Encoding"]
+    if refusal is not None:
+        headers.update(refusal.headers)
+    start_response(_STATUS_LINES[refusal.status if refusal else 200], headers.to_wsgi_list())
+
+
+@cache
+def _response_class(usual: type[Response]) -> type[OurResponse]:
+    """Flask turns any response that is not of the app's own class into one."""
+    return OurResponse if usual is Response else type("Response", (OurResponse, usual), {})

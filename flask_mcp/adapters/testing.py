@@ -1,0 +1,155 @@
+"""A sync client that calls a server in process, through the app and its hooks."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any
+
+import mcp_types as types
+from flask import Flask
+from flask.testing import EnvironBuilder
+from mcp_types.version import LATEST_MODERN_VERSION
+from werkzeug.test import run_wsgi_app
+
+from flask_mcp import sdk
+from flask_mcp.call.scope import StandIns
+from flask_mcp.definitions.encoding import decode, encode
+from flask_mcp.definitions.operations import Kind
+from flask_mcp.transport import listings
+from flask_mcp.transport.endpoint import STAND_INS
+from flask_mcp.transport.handlers import REPLAYED
+
+Json = dict[str, Any]
+Answerer = Callable[[Json], Json]
+"""Takes a request for input, with its `method` and `params`, and gives the client's result."""
+
+_MAX_ROUNDS = 50
+_LIST_METHODS = {"template": "resources/templates/list"}
+
+
+@dataclass(frozen=True)
+class CallResult:
+    raw: Json
+    """The result as it was on the wire."""
+    notifications: list[Json]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(block["text"] for block in self.raw["content"] if block["type"] == "text")
+
+    @property
+    def structured(self) -> Any:
+        return self.raw.get("structuredContent")
+
+    @property
+    def is_error(self) -> bool:
+        return bool(self.raw.get("isError"))
+
+    @property
+    def error(self) -> Json | None:
+        """The envelope of a failed call."""
+        return decode(self.text) if self.is_error else None
+
+    @property
+    def is_replay(self) -> bool:
+        return REPLAYED in self.raw.get("_meta", ())
+
+
+class TestClient:
+    """A refused request, such as a 401 or an unknown tool, raises the SDK's `MCPError`."""
+
+    __test__ = False
+
+    def __init__(
+        self, app: Flask, url: str, stand_ins: StandIns, token: str | None, answer: Answerer | None
+    ) -> None:
+        self._app = app
+        self._answer = answer
+        headers = {"Accept": "application/json, text/event-stream"}
+        headers |= {"Authorization": f"Bearer {token}"} if token else {}
+        with closing(EnvironBuilder(app, url, method="POST", headers=headers)) as builder:
+            self._environ = builder.get_environ() | {
+                STAND_INS: stand_ins,
+                "REMOTE_ADDR": "127.0.0.1",
+            }
+        can_answer: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
+        self._meta = {
+            types.PROTOCOL_VERSION_META_KEY: LATEST_MODERN_VERSION,
+            types.CLIENT_CAPABILITIES_META_KEY: can_answer if answer else {},
+            types.LOG_LEVEL_META_KEY: "debug",
+            "progressToken": 1,
+        }
+
+    def tools(self) -> list[Json]:
+        return self._list("tool")
+
+    def resources(self) -> list[Json]:
+        """The resources, then the templates."""
+        return self._list("resource") + self._list("template")
+
+    def prompts(self) -> list[Json]:
+        return self._list("prompt")
+
+    def call(self, name: str, /, **arguments: Any) -> CallResult:
+        notifications: list[Json] = []
+        result = self._request("tools/call", {"name": name, "arguments": arguments}, notifications)
+        return CallResult(result, notifications)
+
+    def read(self, uri: str) -> Json:
+        """A resource's contents: its `text` or `blob`, and its `mimeType`."""
+        return dict(self._request("resources/read", {"uri": uri}, [])["contents"][0])
+
+    def prompt(self, name: str, /, **arguments: str) -> list[Json]:
+        """A prompt's messages."""
+        return list(
+            self._request("prompts/get", {"name": name, "arguments": arguments}, [])["messages"]
+        )
+
+    def _list(self, kind: Kind) -> list[Json]:
+        field, found = listings.FIELDS[kind], []
+        params: Json = {}
+        while True:
+            try:
+                page = self._request(_LIST_METHODS.get(kind, f"{field}/list"), params, [])
+            except sdk.MCPError as error:
+                if error.code == types.METHOD_NOT_FOUND:
+                    return []
+                raise
+            found += page[field]
+            if "nextCursor" not in page:
+                return found
+            params = {"cursor": page["nextCursor"]}
+
+    def _request(self, method: str, params: Json, notifications: list[Json]) -> Json:
+        for _ in range(_MAX_ROUNDS):
+            *events, reply = self._post(method, params)
+            notifications += events
+            if "error" in reply:
+                raise sdk.MCPError(**reply["error"])
+            result: Json = reply["result"]
+            if result["resultType"] != "input_required" or self._answer is None:
+                return result
+            answers = {key: self._answer(each) for key, each in result["inputRequests"].items()}
+            params = {**params, "inputResponses": answers, "requestState": result["requestState"]}
+        raise RuntimeError(f"The call still asks for input after {_MAX_ROUNDS} rounds.")
+
+    def _post(self, method: str, params: Json) -> list[Json]:
+        body = encode(
+            {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": self._meta}}
+        )
+        environ = self._environ | {
+            "wsgi.input": BytesIO(body),
+            "CONTENT_LENGTH": str(len(body)),
+            "CONTENT_TYPE": "application/json",
+            "HTTP_MCP_PROTOCOL_VERSION": LATEST_MODERN_VERSION,
+            "HTTP_MCP_METHOD": method,
+            "HTTP_MCP_NAME": sdk.encode_header_value(params.get("name") or params.get("uri", "")),
+        }
+        chunks, status, headers = run_wsgi_app(self._app, environ, buffered=True)
+        answer, kind = b"".join(chunks), headers.get("Content-Type", "")
+        if kind.startswith("text/event-stream"):
+            return [decode(line[5:]) for line in answer.splitlines() if line.startswith(b"data:")]
+        if b'"jsonrpc"' not in answer[:20]:
+            raise RuntimeError(f"The app answered {status} in place of the MCP endpoint.")
+        return [decode(answer)]

@@ -1,0 +1,1 @@
+"""The one pipeline: authorise, validate, begin, run, encode, commit, log."""

@@ -1,0 +1,129 @@
+"""Questions for the client that read like blocking calls.
+
+An unanswered question unwinds the attempt. The transport gets the answer, and the tool runs again
+from its start, with that answer in its scope.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import mcp_types as types
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from flask_mcp import sdk
+from flask_mcp.call.scope import Answer, Scope
+from flask_mcp.definitions import schemas
+from flask_mcp.definitions.arguments import invalid, problems_in
+from flask_mcp.definitions.encoding import decode, encode
+from flask_mcp.definitions.errors import LibraryError, Unwind
+from flask_mcp.services.idempotency import digest
+
+Form = type[BaseModel] | dict[str, Any]
+
+_RESULTS: dict[str, TypeAdapter[Any]] = {
+    "elicitation/create": TypeAdapter(types.ElicitResult),
+    "sampling/createMessage": TypeAdapter(
+        types.CreateMessageResult | types.CreateMessageResultWithTools
+    ),
+    "roots/list": TypeAdapter(types.ListRootsResult),
+}
+
+
+@dataclass(frozen=True)
+class Question:
+    request: dict[str, Any]
+    form: Form | None = None
+    upfront: bool = False
+
+    @classmethod
+    def of(cls, request: Any, *, upfront: bool = False) -> "Question":
+        """From `(message, Model)`, a request model of `mcp_types`, or a dict of that shape."""
+        if isinstance(request, tuple):
+            message, form = request
+            schema = form if isinstance(form, dict) else sdk.render_elicitation_schema(form)
+            params = {"message": message, "requestedSchema": schema}
+            return cls({"method": "elicitation/create", "params": params}, form, upfront)
+        if isinstance(request, BaseModel):
+            request = request.model_dump(mode="json", by_alias=True, exclude_none=True)
+        if not isinstance(request, dict) or request.get("method") not in _RESULTS:
+            raise TypeError(
+                f"A question is (message, Model), or a request for: {', '.join(_RESULTS)}."
+            )
+        return cls({"params": {}, **request})
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(decode(encode(self.request)))[:32]
+
+    def is_answered_by(self, answer: Answer | None) -> bool:
+        return answer is not None and (answer[0] == self.fingerprint if answer[0] else self.upfront)
+
+    def read(self, answer: dict[str, Any]) -> Any:
+        try:
+            result = _RESULTS[self.request["method"]].validate_python(answer)
+            return result if self.form is None else _filled_in(self.form, result)
+        except ValidationError as error:
+            raise invalid("answer", problems_in(error), "INVALID_ANSWER") from None
+
+
+class InputNeeded(Unwind):
+    def __init__(self, questions: dict[str, Question], answers: dict[str, Answer]) -> None:
+        self.questions = questions
+        self.answers = answers
+        """Those that the attempt used, and that the next one will need again."""
+
+
+class Asker:
+    """The questions of one attempt."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._times_asked: Counter[str] = Counter()
+        self._used: dict[str, Answer] = {}
+        self.unwinding: InputNeeded | None = None
+
+    def ask_one(self, question: Question, key: str | None) -> Any:
+        if key is None:  # The same words, asked a second time, are a second question.
+            self._times_asked[question.fingerprint] += 1
+            key = f"{question.fingerprint[:12]}-{self._times_asked[question.fingerprint]}"
+        return self.ask({key: question})[key]
+
+    def ask(self, questions: Mapping[str, Question]) -> dict[str, Any]:
+        if self.unwinding is not None:
+            raise self.unwinding
+        answers, unanswered = {}, {}
+        for key, question in questions.items():
+            if key in self._used:
+                raise ValueError(f"The key {key!r} is used for two questions. Give each its own.")
+            if question.is_answered_by(self._scope.answers.get(key)):
+                self._used[key] = (question.fingerprint, self._scope.answers[key][1])
+                answers[key] = question.read(self._used[key][1])
+            else:
+                self._scope.check_can_ask(question.request)
+                unanswered[key] = question
+        if unanswered:
+            self.unwinding = InputNeeded(unanswered, self._used)
+            raise self.unwinding
+        return answers
+
+
+class MissingCapability(LibraryError):
+    def __init__(self, capabilities: dict[str, Any]) -> None:
+        self.capabilities = capabilities
+        message = f"This call needs a client that supports {', '.join(capabilities)}."
+        super().__init__(message, code="CLIENT_UNSUPPORTED")
+
+
+def _filled_in(form: Form, result: types.ElicitResult) -> Any:
+    if result.action == "decline":
+        raise LibraryError("The user declined to answer.", code="USER_DECLINED")
+    if result.action == "cancel":
+        raise LibraryError("The user dismissed the question.", code="USER_CANCELLED")
+    content = result.content or {}
+    if not isinstance(form, dict):
+        return form.model_validate_json(encode(content))
+    if problems := list(schemas.checker(form)(content)):
+        raise invalid("answer", problems, "INVALID_ANSWER")
+    return content

@@ -1,0 +1,85 @@
+"""Failures that an agent may read, and the envelope that carries them."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from mcp_types import CallToolResult, TextContent
+
+from flask_mcp.definitions.encoding import encode
+
+
+class ToolError(Exception):
+    """A failure worded for the agent.
+
+    `details` goes to the agent. `data` and `__cause__` go only to the log.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        code: str = "TOOL_ERROR",
+        retryable: bool = False,
+        details: Any = None,
+        data: Any = None,
+        severity: Literal["warn", "error"] = "warn",
+    ) -> None:
+        if severity not in ("warn", "error"):
+            raise ValueError(f"severity must be 'warn' or 'error', not {severity!r}.")
+        super().__init__(message)
+        self.message = message
+        self.code = code
+        self.retryable = retryable
+        self.details = details
+        self.data = data
+        self.severity = severity
+
+    def to_result(self) -> CallToolResult:
+        """The failed tool result that carries this error, for a raw SDK handler to return."""
+        text = encode(envelope(self)).decode()
+        return CallToolResult(content=[TextContent(text=text)], is_error=True)
+
+
+class LibraryError(ToolError):
+    """A failure that the library worded, and whose `retryable` it may therefore withdraw."""
+
+
+class Unauthorized(LibraryError):
+    """The user has no access at all. Over HTTP this is a 401."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, code="UNAUTHORIZED")
+
+
+class InsufficientScope(LibraryError):
+    """The token lacks a scope. Over HTTP this is a 403 that names the scopes to ask for."""
+
+    def __init__(self, scopes: Iterable[str]) -> None:
+        self.scopes = " ".join(sorted(scopes))
+        super().__init__(f"This call needs the scopes: {self.scopes}.", code="INSUFFICIENT_SCOPE")
+
+
+class Unwind(BaseException):
+    """Ends an attempt from any depth. Not an `Exception`, so that a tool cannot swallow it."""
+
+
+class Cancelled(Unwind):
+    """The client no longer wants the result."""
+
+
+INTERNAL_ERROR = ToolError(
+    "The server hit an internal error. The cause is in its log.",
+    code="INTERNAL_ERROR",
+    severity="error",
+)
+
+
+def envelope(error: ToolError) -> dict[str, Any]:
+    fields = {"code": error.code, "message": error.message, "retryable": bool(error.retryable)}
+    if error.details is None or (isinstance(error.details, dict | list) and not error.details):
+        return fields
+    return {**fields, "details": error.details}
+
+
+def timed_out() -> LibraryError:
+    return LibraryError("The call ran past its deadline.", code="TIMEOUT", retryable=True)

@@ -1,0 +1,81 @@
+"""The compiled form that tools, resources, prompts and completions share."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from flask_mcp.definitions.arguments import Arguments
+from flask_mcp.definitions.encoding import encode
+from flask_mcp.definitions.powers import Powers
+from flask_mcp.definitions.results import Encoder
+from flask_mcp.definitions.signatures import Signature
+from flask_mcp.sdk import UriTemplate
+
+Kind = Literal["tool", "resource", "template", "prompt", "completion"]
+Function = Callable[..., Any]
+Visible = Callable[[Any], object]
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_SCOPE = re.compile(r"[\x21\x23-\x5b\x5d-\x7e]+")  # RFC 6749; a scope goes into a header
+
+
+@dataclass(eq=False, kw_only=True)
+class Operation:
+    kind: Kind
+    name: str
+    """What a client asks for it by: a name with its toolkit's prefix, or a URI."""
+    function: Function
+    signature: Signature
+    arguments: Arguments
+    encoder: Encoder
+    powers: Powers
+    listing: dict[str, Any] = field(default_factory=dict)
+
+    read_only: bool = True
+    always_on: bool = False
+    stream: bool = False
+    timeout: float | None = None
+    scopes: frozenset[str] = frozenset()
+    visible: Visible | None = None
+    rate_limit: str | None = None
+    idempotency_key: str | None = None
+    has_header_parameters: bool = False
+    template: UriTemplate | None = None
+
+    def __post_init__(self) -> None:
+        if self.timeout is not None and not 0 < self.timeout <= 24 * 3600:
+            raise ValueError(
+                f"timeout= of {self.name!r} must be above 0 seconds, and at most a day."
+            )
+        if self.visible is not None and not callable(self.visible):
+            raise TypeError(f"visible= of {self.name!r} must be a function of the user.")
+        for scope in self.scopes:
+            if not _SCOPE.fullmatch(scope):
+                raise ValueError(f"{scope!r} is not an OAuth scope: use ASCII, without spaces.")
+
+    @cached_property
+    def encoded_listing(self) -> bytes:
+        return encode({key: value for key, value in self.listing.items() if value is not None})
+
+
+def checked_name(name: str, powers: Powers) -> str:
+    """The name as clients see it. Several of them refuse any other characters."""
+    full = powers.prefix + name
+    if not name or not _NAME.fullmatch(full):
+        suggestion = re.sub(r"[^A-Za-z0-9_-]", "_", name)[: 64 - len(powers.prefix)] or "a_name"
+        raise ValueError(
+            f"{full!r} is not a valid name: use 1 to 64 letters, digits, '_' or '-', any toolkit "
+            f"prefix included. Pass name={suggestion!r}."
+        )
+    return full
+
+
+def checked_description(description: str | None, signature: Signature) -> str:
+    if text := (description or signature.description).strip():
+        return text
+    raise ValueError(
+        f"{signature.name}() has no description, and a model chooses by it. "
+        "Add a docstring, or pass description=."
+    )

@@ -1,0 +1,72 @@
+"""Compile functions into prompts, and into the completion of their arguments."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from mcp_types import PromptMessage
+
+from flask_mcp.definitions.arguments import Arguments
+from flask_mcp.definitions.encoding import encode
+from flask_mcp.definitions.operations import Function, Operation, checked_name
+from flask_mcp.definitions.powers import Powers
+from flask_mcp.definitions.results import Scrub, content_block
+from flask_mcp.definitions.signatures import Signature
+from flask_mcp.definitions.tools import CommonOptions, common_fields, labels
+
+COMPLETION_PARAMETERS = ("ref", "argument", "value", "arguments")
+_MAX_COMPLETIONS = 100  # the protocol's limit
+
+
+def compile_prompt(function: Function, powers: Powers, options: CommonOptions) -> Operation:
+    signature = Signature(function)
+    name = checked_name(options.get("name") or signature.name, powers)
+    arguments = Arguments(signature)
+    listed = [
+        {"name": argument, "required": argument in arguments.schema.get("required", ())}
+        | ({"description": field["description"]} if "description" in field else {})
+        for argument, field in arguments.schema["properties"].items()
+    ]
+    return Operation(
+        kind="prompt",
+        name=name,
+        arguments=arguments,
+        encoder=_encode_messages,
+        listing={"name": name, **labels(signature, options), "arguments": listed},
+        **common_fields(function, signature, powers, options, CommonOptions),
+    )
+
+
+def compile_completion(function: Function, powers: Powers) -> Operation:
+    signature = Signature(function)
+    if signature.parameters.keys() - set(COMPLETION_PARAMETERS):
+        raise signature.unusable(f"a completion takes any of: {', '.join(COMPLETION_PARAMETERS)}")
+    return Operation(
+        kind="completion",
+        name=powers.id,
+        arguments=Arguments(signature),
+        encoder=_encode_completions,
+        **common_fields(function, signature, powers, {}, CommonOptions),
+    )
+
+
+def _encode_messages(value: Any, scrub: Scrub, params: dict[str, Any], /) -> bytes:
+    messages = value if isinstance(value, list | tuple) else [value]
+    return scrub(encode({"messages": [_message(each) for each in messages]}))
+
+
+def _message(message: Any) -> dict[str, Any]:
+    role, content = "user", message
+    if isinstance(message, PromptMessage):
+        role, content = message.role, message.content
+    elif isinstance(message, dict) and "role" in message:
+        role, content = message["role"], message["content"]
+    if role not in ("user", "assistant"):
+        raise ValueError(f"A prompt message's role is 'user' or 'assistant', not {role!r}.")
+    return {"role": role, "content": content_block(content)}
+
+
+def _encode_completions(found: Iterable[Any] | None, scrub: Scrub, params: Any, /) -> bytes:
+    values = [found] if isinstance(found, str) else [str(value) for value in found or ()]
+    page, total = values[:_MAX_COMPLETIONS], len(values)
+    completion = {"values": page, "total": total, "hasMore": total > len(page)}
+    return scrub(encode({"completion": completion}))

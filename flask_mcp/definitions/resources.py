@@ -1,0 +1,73 @@
+"""Compile a function into a resource, or into a template of resources."""
+
+from functools import partial
+from typing import Any
+
+from flask_mcp import sdk
+from flask_mcp.definitions.arguments import Arguments
+from flask_mcp.definitions.encoding import encode
+from flask_mcp.definitions.errors import LibraryError
+from flask_mcp.definitions.operations import Function, Operation
+from flask_mcp.definitions.powers import Powers
+from flask_mcp.definitions.results import Scrub
+from flask_mcp.definitions.signatures import Signature
+from flask_mcp.definitions.tools import CommonOptions, common_fields, labels
+
+
+class ResourceOptions(CommonOptions, total=False):
+    mime_type: str | None
+
+
+def compile_resource(
+    uri: str, function: Function, powers: Powers, options: ResourceOptions
+) -> Operation:
+    signature = Signature(function)
+    if ":" not in uri:
+        raise ValueError(f"{uri!r} is not a URI. Give it a scheme, as in 'shop://{uri}'.")
+    template = sdk.UriTemplate.parse(uri) if sdk.UriTemplate.is_template(uri) else None
+    variables = set(template.variable_names if template else ())
+    if variables != signature.parameters.keys():
+        wanted = ", ".join(sorted(variables)) or "none"
+        raise signature.unusable(f"its parameters must be the variables of {uri!r}: {wanted}")
+    mime_type = options.get("mime_type")
+    return Operation(
+        kind="template" if template else "resource",
+        name=uri,
+        template=template,
+        arguments=Arguments(signature),
+        encoder=partial(_encode, mime_type),
+        listing={
+            "uriTemplate" if template else "uri": uri,
+            "name": powers.prefix + (options.get("name") or signature.name),
+            **labels(signature, options),
+            "mimeType": mime_type,
+        },
+        **common_fields(function, signature, powers, options, ResourceOptions),
+    )
+
+
+def match(template: sdk.UriTemplate, uri: str) -> dict[str, Any] | None:
+    """The template's variables in `uri`, unless one would lead out of a folder."""
+    variables = template.match(uri)
+    for value in (variables or {}).values():
+        path = value if isinstance(value, str) else "/".join(value)
+        if "\0" in path or sdk.contains_path_traversal(path) or sdk.is_absolute_path(path):
+            return None
+    return variables
+
+
+def not_found() -> LibraryError:
+    return LibraryError("Resource not found", code="NOT_FOUND")
+
+
+def _encode(mime_type: str | None, value: Any, scrub: Scrub, params: dict[str, Any], /) -> bytes:
+    if value is None:
+        raise not_found()
+    if isinstance(value, bytes | bytearray | memoryview):
+        field, content, usual = b"blob", encode(value), "application/octet-stream"
+    elif isinstance(value, str):
+        field, content, usual = b"text", scrub(encode(value)), "text/plain"
+    else:
+        field, content, usual = b"text", encode(scrub(encode(value)).decode()), "application/json"
+    uri, kind = encode(params["uri"]), encode(mime_type or usual)
+    return b'{"contents":[{"uri":%b,"mimeType":%b,"%b":%b}]}' % (uri, kind, field, content)

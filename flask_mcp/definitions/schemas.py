@@ -1,0 +1,131 @@
+"""JSON Schemas: published in a form that strict clients accept, and checked against."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Schema = dict[str, Any]
+Problem = tuple[tuple[str | int, ...], str]
+"""Where in a value something is wrong, and what."""
+
+_HOLD_A_SCHEMA = ("items", "additionalProperties", "propertyNames", "contains", "not")
+_HOLD_A_LIST = ("anyOf", "oneOf", "allOf", "prefixItems")
+_HOLD_A_MAPPING = ("properties", "patternProperties", "$defs")
+_REFERENCE = "#/$defs/"
+_NULL = {"type": "null"}
+
+# Naive timestamps and most durations are valid ISO 8601 but fail JSON Schema's stricter formats.
+_FORMATS_THAT_ALWAYS_HOLD = ("date", "uuid")
+
+
+def for_input(generated: Schema) -> Schema:
+    """Publish pydantic's schema of a tool's arguments."""
+    schema = _rewrite(_inlined(generated), lambda node: _optional_not_null(_portable(node)))
+    if schema.get("additionalProperties") is False:
+        del schema["additionalProperties"]
+    return {"type": "object", "properties": {}, **schema}
+
+
+def for_output(generated: Schema) -> Schema:
+    """Publish pydantic's schema of a tool's result."""
+    return _rewrite(_inlined(generated), lambda node: _without_doubtful_format(_portable(node)))
+
+
+def wrapped(schema: Schema) -> Schema:
+    """Put a schema under `result`, as the 2025 revisions allow only objects as results."""
+    root: Schema = {
+        key: schema[key] for key in ("$schema", "$defs", "definitions") if key in schema
+    }
+    inner = {key: value for key, value in schema.items() if key not in root}
+    return {"type": "object", "properties": {"result": inner}, "required": ["result"], **root}
+
+
+def checker(schema: Schema) -> Callable[[Any], Iterator[Problem]]:
+    """Compile a schema into a function that lists what is wrong with a value."""
+    import jsonschema_rs  # 11 MB that a server with only plain types never needs
+
+    try:
+        validator = jsonschema_rs.validator_for(
+            schema, validate_formats=True, mask="The value", offline=True
+        )
+    except ValueError as error:
+        raise ValueError(f"Not a valid JSON Schema: {str(error).splitlines()[0]}") from None
+
+    def problems(value: Any) -> Iterator[Problem]:
+        if not validator.is_valid(value):
+            for error in validator.iter_errors(value):
+                yield tuple(error.instance_path), error.message
+
+    return problems
+
+
+def _children(node: Schema, change: Callable[[Schema], Schema]) -> Schema:
+    def each(child: Any) -> Any:
+        return change(child) if isinstance(child, dict) else child
+
+    copy = dict(node)
+    for keyword, value in node.items():
+        if keyword in _HOLD_A_SCHEMA:
+            copy[keyword] = each(value)
+        elif keyword in _HOLD_A_LIST:
+            copy[keyword] = [each(child) for child in value]
+        elif keyword in _HOLD_A_MAPPING:
+            copy[keyword] = {name: each(child) for name, child in value.items()}
+    return copy
+
+
+def _rewrite(node: Schema, change: Callable[[Schema], Schema]) -> Schema:
+    return change(_children(node, lambda child: _rewrite(child, change)))
+
+
+def _inlined(schema: Schema) -> Schema:
+    """Replace each `$ref` by its target, except where a model holds itself."""
+    definitions = schema.get("$defs", {})
+    recursive: dict[str, Schema] = {}
+
+    def inline(node: Schema, inside: tuple[str, ...]) -> Schema:
+        name = node.get("$ref", "").removeprefix(_REFERENCE)
+        if name not in definitions:
+            return _children(node, lambda child: inline(child, inside))
+        if name not in inside:
+            own = {key: value for key, value in node.items() if key != "$ref"}
+            return inline({**definitions[name], **own}, (*inside, name))
+        if name not in recursive:
+            recursive[name] = {}
+            recursive[name] = inline(definitions[name], (name,))
+        return node
+
+    root = inline({key: value for key, value in schema.items() if key != "$defs"}, ())
+    return {**root, "$defs": recursive} if recursive else root
+
+
+def _portable(node: Schema) -> Schema:
+    """Say the same with the keywords that every common client knows."""
+    node.pop("title", None)
+    if node.pop("discriminator", None):
+        node["anyOf"] = node.pop("oneOf")
+    if "const" in node:
+        node["enum"] = [node.pop("const")]
+    if node.get("type") == "array":
+        node.setdefault("items", {})
+    return node
+
+
+def _optional_not_null(node: Schema) -> Schema:
+    """Show `X | None` as a plain `X` that is not required."""
+    for name, field in node.get("properties", {}).items():
+        if field.get("default", ...) is None:
+            del field["default"]
+        if _NULL in field.get("anyOf", ()):
+            others = [option for option in field.pop("anyOf") if option != _NULL]
+            plain = others[0] if len(others) == 1 else {"anyOf": others}
+            node["properties"][name] = {**plain, **field}
+            node["required"] = [other for other in node.get("required", ()) if other != name]
+    if node.get("required") == []:
+        del node["required"]
+    return node
+
+
+def _without_doubtful_format(node: Schema) -> Schema:
+    if node.get("format") not in _FORMATS_THAT_ALWAYS_HOLD:
+        node.pop("format", None)
+    return node

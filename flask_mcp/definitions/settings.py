@@ -1,0 +1,55 @@
+"""The `MCP_` settings of one app, validated when the extension is set up."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import PositiveFloat as Seconds
+from pydantic import PositiveInt as Count
+
+MIB = 1024 * 1024
+
+# One string means a list of one. It is never split, as a key may hold any character.
+Strings = Annotated[
+    tuple[Annotated[str, Field(min_length=1)], ...],
+    BeforeValidator(lambda value: (value,) if isinstance(value, str) else value),
+]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, alias_generator=lambda name: f"MCP_{name.upper()}")
+
+    url: str = Field("/mcp", pattern="^/")
+    allowed_origins: Strings = ()
+    authorization_servers: Strings = ()
+    max_body_size: Count = 4 * MIB
+    page_size: Count = 1000
+
+    timeout: Seconds = 30
+    stream_timeout: Seconds = 600
+    answer_timeout: Seconds = 600
+    heartbeat: Seconds = 3
+    max_listeners: Count | None = None
+
+    database_url: str | None = Field(None, repr=False)
+    database_pool_size: Count = 10
+    database_pool_timeout: Seconds = 5
+    listen_url: str | None = Field(None, repr=False)
+    gevent_wait_callback: bool = True
+
+    vault_keys: Strings = Field((), repr=False)
+    fetch_timeout: Seconds = 20
+    fetch_max_size: Count = 10 * MIB
+
+    rate_limit: str | None = None
+    rate_limit_storage: str = Field("memory://", repr=False)
+    idempotency_ttl: Seconds = 7 * 24 * 3600
+
+    @classmethod
+    def read(cls, config: Mapping[str, Any]) -> "Settings":
+        try:
+            return cls.model_validate({k: v for k, v in config.items() if v is not None})
+        except ValidationError as error:
+            problems = "; ".join(f"{each['loc'][0]}: {each['msg']}" for each in error.errors())
+            # pydantic's own message would print the values, and some are keys.
+            raise ValueError(f"Invalid settings. {problems}.") from None

@@ -1,0 +1,128 @@
+"""Compile a function and its options into a tool."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, TypedDict
+
+from mcp_types import ToolAnnotations
+from pydantic import ValidationError
+
+from flask_mcp import sdk
+from flask_mcp.definitions.arguments import Arguments
+from flask_mcp.definitions.operations import (
+    Function,
+    Operation,
+    Visible,
+    checked_description,
+    checked_name,
+)
+from flask_mcp.definitions.powers import Powers
+from flask_mcp.definitions.rates import parse_rate
+from flask_mcp.definitions.results import ToolEncoder
+from flask_mcp.definitions.signatures import Signature
+from flask_mcp.definitions.users import scope_set
+
+_ASK_FOR_A_UUID = (
+    "Generate a fresh random UUID for each new request. "
+    "Send the same one again only to retry that same request."
+)
+
+
+class CommonOptions(TypedDict, total=False):
+    name: str | None
+    title: str | None
+    description: str | None
+    timeout: float | None
+    scopes: Collection[str] | None
+    visible: Visible | None
+
+
+class ToolOptions(CommonOptions, total=False):
+    input: Any
+    output: Any
+    annotations: ToolAnnotations | Mapping[str, Any] | None
+    mutating: bool | None
+    always_on: bool
+    stream: bool
+    rate_limit: str | None
+    idempotency_key: str | None
+
+
+def compile_tool(function: Function, powers: Powers, options: ToolOptions) -> Operation:
+    signature = Signature(function)
+    common = common_fields(function, signature, powers, options, ToolOptions)
+    name = checked_name(options.get("name") or signature.name, powers)
+    arguments = Arguments(signature, options.get("input"))
+    encoder = ToolEncoder(signature, options.get("output"))
+    annotations = _annotations(options, powers)
+    if problem := sdk.find_invalid_x_mcp_header(arguments.schema):
+        raise signature.unusable(problem)
+    if key := options.get("idempotency_key"):
+        _describe_key(key, signature, arguments, read_only=annotations["readOnlyHint"])
+    if rate := options.get("rate_limit"):
+        parse_rate(rate)
+    listing = {
+        "name": name,
+        **labels(signature, options),
+        "inputSchema": arguments.schema,
+        "outputSchema": encoder.output and encoder.output.schema,
+        "annotations": annotations,
+    }
+    return Operation(
+        kind="tool",
+        name=name,
+        arguments=arguments,
+        encoder=encoder,
+        listing=listing,
+        read_only=annotations["readOnlyHint"],
+        always_on=options.get("always_on", False),
+        stream=options.get("stream", False),
+        rate_limit=rate,
+        idempotency_key=key,
+        has_header_parameters=bool(sdk.x_mcp_header_map(arguments.schema)),
+        **common,
+    )
+
+
+def common_fields(
+    function: Function, signature: Signature, powers: Powers, options: CommonOptions, known: type
+) -> dict[str, Any]:
+    """The fields of an `Operation` that every kind fills in the same way."""
+    names = known.__annotations__
+    if unknown := options.keys() - names.keys():
+        raise TypeError(f"Unknown option {min(unknown)}=. The options are: {', '.join(names)}.")
+    return {
+        "function": function,
+        "signature": signature,
+        "powers": powers,
+        "timeout": options.get("timeout"),
+        "scopes": scope_set(options.get("scopes")),
+        "visible": options.get("visible"),
+    }
+
+
+def labels(signature: Signature, options: CommonOptions) -> dict[str, str | None]:
+    description = checked_description(options.get("description"), signature)
+    return {"title": options.get("title"), "description": description}
+
+
+def _annotations(options: ToolOptions, powers: Powers) -> dict[str, Any]:
+    try:
+        given = ToolAnnotations.model_validate(options.get("annotations") or {}, extra="forbid")
+    except ValidationError as error:
+        known = ", ".join(str(field.alias) for field in ToolAnnotations.model_fields.values())
+        raise ValueError(f"Bad annotation {error.errors()[0]['loc'][0]!r}. Use: {known}.") from None
+    explicit = given.model_dump(by_alias=True, exclude_none=True)
+    mutating = options.get("mutating")
+    writes = "knowledge:ingest" in powers.scopes if mutating is None else mutating
+    if explicit.get("readOnlyHint", not writes):
+        return {"readOnlyHint": True, "destructiveHint": False, "openWorldHint": False, **explicit}
+    return {"readOnlyHint": False, **explicit}
+
+
+def _describe_key(key: str, signature: Signature, arguments: Arguments, *, read_only: bool) -> None:
+    field = arguments.schema.get("properties", {}).get(key)
+    if field is None:
+        raise signature.unusable(f"idempotency_key= names no argument. Add `{key}: str`")
+    if read_only:
+        raise signature.unusable("idempotency_key= is for tools that write. Add mutating=True")
+    field["description"] = f"{field.get('description', '')} {_ASK_FOR_A_UUID}".strip()

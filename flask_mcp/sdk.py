@@ -1,0 +1,71 @@
+"""Every name that we take from the MCP SDK, so that an SDK upgrade has one place to look."""
+
+from typing import Any
+
+from mcp.server import Server as LowLevelServer
+from mcp.server import ServerRequestContext
+from mcp.server.auth.middleware.auth_context import auth_context_var
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from mcp.server.connection import Connection, allowed_log_levels
+from mcp.server.elicitation import render_elicitation_schema
+from mcp.server.lowlevel.server import NotificationOptions
+from mcp.server.request_state import AESGCMRequestStateCodec, InvalidRequestState
+from mcp.server.runner import ServerRunner
+from mcp.shared.exceptions import MCPError, NoBackChannelError
+from mcp.shared.inbound import (
+    ERROR_CODE_HTTP_STATUS,
+    InboundLadderRejection,
+    classify_inbound_request,
+    encode_header_value,
+    find_invalid_x_mcp_header,
+    unsupported_protocol_version_rejection,
+    validate_mcp_param_headers,
+    x_mcp_header_map,
+)
+from mcp.shared.jsonrpc_dispatcher import progress_token_from_params
+from mcp.shared.message import ServerMessageMetadata
+from mcp.shared.path_security import contains_path_traversal, is_absolute_path
+from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
+from mcp.shared.uri_template import UriTemplate
+
+__all__ = [
+    "ERROR_CODE_HTTP_STATUS",
+    "SUBSCRIPTION_ID_META_KEY",
+    "AESGCMRequestStateCodec",
+    "AccessToken",
+    "AuthenticatedUser",
+    "Connection",
+    "InboundLadderRejection",
+    "InvalidRequestState",
+    "MCPError",
+    "NoBackChannelError",
+    "NotificationOptions",
+    "Server",
+    "ServerMessageMetadata",
+    "ServerRequestContext",
+    "ServerRunner",
+    "UriTemplate",
+    "allowed_log_levels",
+    "auth_context_var",
+    "classify_inbound_request",
+    "contains_path_traversal",
+    "encode_header_value",
+    "find_invalid_x_mcp_header",
+    "is_absolute_path",
+    "progress_token_from_params",
+    "render_elicitation_schema",
+    "unsupported_protocol_version_rejection",
+    "validate_mcp_param_headers",
+    "x_mcp_header_map",
+]
+
+
+class Server(LowLevelServer[Any]):
+    """The SDK's low-level server, without a deep copy of its name in every 2026 reply."""
+
+    @property
+    def server_info_stamp(self) -> dict[str, Any]:
+        if self.title or self.description or self.website_url or self.icons:
+            return super().server_info_stamp
+        return {"name": self.name, "version": self.version}

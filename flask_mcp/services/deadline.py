@@ -1,0 +1,44 @@
+"""When a call must stop: at its deadline, or when its client cancels it."""
+
+import threading
+from collections.abc import Callable
+from time import monotonic
+
+from flask_mcp.definitions.errors import Cancelled, timed_out
+
+
+class Cancellation:
+    def __init__(self) -> None:
+        self.requested = False
+        self._lock = threading.Lock()
+        self._interrupts: list[Callable[[], object]] = []
+
+    def on_request(self, interrupt: Callable[[], object]) -> None:
+        self._interrupts.append(interrupt)
+
+    def request(self) -> None:
+        with self._lock:
+            already, self.requested = self.requested, True
+        for interrupt in () if already else self._interrupts:
+            interrupt()
+
+
+class Deadline:
+    __slots__ = ("at", "cancellation")
+
+    def __init__(self, seconds: float, cancellation: Cancellation | None = None) -> None:
+        self.at = monotonic() + seconds
+        self.cancellation = cancellation
+
+    def check(self) -> float:
+        """The seconds that are left. Raises if the call should not go on."""
+        if self.cancellation is not None and self.cancellation.requested:
+            raise Cancelled
+        left = self.at - monotonic()
+        if left <= 0:
+            raise timed_out()
+        return left
+
+    def on_cancel(self, interrupt: Callable[[], object]) -> None:
+        if self.cancellation is not None:
+            self.cancellation.on_request(interrupt)

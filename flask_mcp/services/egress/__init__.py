@@ -1,0 +1,1 @@
+"""Outbound HTTP that reaches only what a toolkit declared."""

@@ -1,0 +1,36 @@
+"""An upstream response as a JSON value, or as the error that the agent should see."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import httpx2
+from pydantic import TypeAdapter, ValidationError
+
+from flask_mcp.definitions.arguments import problems_in
+from flask_mcp.definitions.errors import ToolError
+from flask_mcp.services.egress.client import upstream_error
+
+ErrorMap = Callable[[httpx2.Response, str], ToolError | None]
+
+
+def json_of(response: httpx2.Response, schema: Any, error_map: ErrorMap | None) -> Any:
+    host, status = response.url.host, response.status_code
+    if not response.is_success:
+        if error_map and (mapped := error_map(response, response.text)) is not None:
+            raise mapped
+        passing = status == 429 or status >= 500
+        raise upstream_error(f"{host} answered HTTP {status}.", retryable=passing, status=status)
+    try:
+        value = None if status == 204 else response.json()
+    except (ValueError, RecursionError):
+        raise upstream_error(f"{host} did not answer with JSON.", retryable=True) from None
+    try:
+        return value if schema is None else _adapter(schema).validate_python(value)
+    except ValidationError as mismatch:
+        error = upstream_error(f"The answer of {host} has an unexpected shape.", retryable=True)
+        error.data = problems_in(mismatch)
+        raise error from None
+
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = lru_cache(maxsize=512)(TypeAdapter)

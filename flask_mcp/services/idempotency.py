@@ -1,0 +1,57 @@
+"""Results of keyed calls, stored in the transaction of the call itself."""
+
+import hashlib
+import json
+import time
+from typing import Any
+
+from flask_mcp.definitions.errors import LibraryError
+from flask_mcp.services.database.transaction import Transaction
+
+_PRUNE_BATCH = 5000
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def claim(db: Transaction, key: str, arguments: str, ttl: float) -> bytes | None:
+    """Take the key for this call, or give the result of the call that took it.
+
+    While another transaction holds the key, the insert waits to see whether that one commits.
+    """
+    while True:
+        now = time.time()
+        if db.change(
+            "INSERT INTO flask_mcp_idempotency (key, arguments, expires_at) VALUES (%s, %s, %s) "
+            "ON CONFLICT (key) DO UPDATE "
+            "SET arguments = excluded.arguments, expires_at = excluded.expires_at "
+            "WHERE flask_mcp_idempotency.expires_at < %s",
+            (key, arguments, now + ttl, now),
+        ):
+            db.checkpoint()  # so that a rollback() in the tool does not give the key away
+            return None
+        stored = db.query(
+            "SELECT arguments, result FROM flask_mcp_idempotency WHERE key = %s", [key]
+        )
+        for first_arguments, result in stored:
+            if first_arguments != arguments:
+                raise LibraryError(
+                    "This key was already used with other arguments. Send a fresh UUID.",
+                    code="IDEMPOTENCY_KEY_REUSED",
+                )
+            return bytes(result)
+
+
+def store(db: Transaction, key: str, result: bytes) -> None:
+    db.change("UPDATE flask_mcp_idempotency SET result = %s WHERE key = %s", (result, key))
+
+
+def prune(db: Transaction) -> int:
+    """Delete one batch of expired records."""
+    now = time.time()
+    return db.change(
+        "DELETE FROM flask_mcp_idempotency WHERE expires_at < %s AND key IN "
+        "(SELECT key FROM flask_mcp_idempotency WHERE expires_at < %s LIMIT %s)",
+        (now, now, _PRUNE_BATCH),
+    )

@@ -1,0 +1,192 @@
+"""The MCP endpoint of one app: admit a request, then answer it."""
+
+import logging
+from collections import deque
+from functools import partial
+from typing import Any
+
+from mcp_types import INTERNAL_ERROR
+from mcp_types.version import LATEST_HANDSHAKE_VERSION
+from werkzeug.wrappers import Request
+
+from flask_mcp import sdk
+from flask_mcp.call import access
+from flask_mcp.call.asking import InputNeeded
+from flask_mcp.call.runtime import Runtime
+from flask_mcp.call.scope import NO_STAND_INS, Scope
+from flask_mcp.definitions.errors import InsufficientScope, Unauthorized
+from flask_mcp.definitions.operations import Operation
+from flask_mcp.definitions.users import ANONYMOUS, Caller
+from flask_mcp.transport import origins, questions, replies, requests, streams
+from flask_mcp.transport.auth import Auth
+from flask_mcp.transport.exchange import Exchange
+from flask_mcp.transport.kernel import Kernel
+from flask_mcp.transport.replies import Events, Refusal, Reply
+from flask_mcp.transport.seals import Keys, Seals
+from flask_mcp.transport.subscriptions import Interests, Listeners
+
+STAND_INS = "flask_mcp.stand_ins"
+"""A key of the WSGI environ. No HTTP header can set it."""
+
+
+class Endpoint:
+    def __init__(self, runtime: Runtime, kernel: Kernel, keys: Keys) -> None:
+        self.runtime = runtime
+        self.auth = Auth(runtime)
+        self.origins = origins.Origins(runtime.settings.allowed_origins)
+        self._kernel = kernel
+        self._seals = Seals(keys, runtime.server.name)
+        self._listeners = Listeners(self._still_authenticates)
+        self._methods = "GET, POST, OPTIONS" if runtime.server.subscriptions else "POST, OPTIONS"
+
+    def admit(self, request: Request) -> Exchange | Reply:
+        """Check and authenticate a request. A `Reply` is all that it gets."""
+        environ, caller, request_id = request.environ, ANONYMOUS, None
+        stand_ins = environ.get(STAND_INS, NO_STAND_INS)
+        try:
+            if "HTTP_ORIGIN" in environ:
+                self.origins.check(environ)
+            if request.method == "OPTIONS":
+                return origins.preflight(environ, self._methods)
+            if request.method != "POST" and not self._is_listening_get(request):
+                raise Refusal(405, "Send messages with POST.", headers=[("Allow", self._methods)])
+            caller = stand_ins.caller or self.auth.caller(request)
+            accepts = requests.accepts(environ.get("HTTP_ACCEPT"))
+            if len(environ.get("HTTP_X_SESSION_ID", "")) > requests.MAX_ID_LENGTH:
+                raise Refusal(400, f"X-Session-Id has at most {requests.MAX_ID_LENGTH} characters.")
+            message, version = {}, LATEST_HANDSHAKE_VERSION
+            if request.method == "POST":
+                message = requests.read_message(request, self.runtime.settings.max_body_size)
+                request_id = requests.message_id(message)
+                requests.check_shape(message)
+                version = requests.revision(environ, message, self._kernel.sdk_server)
+        except Refusal as refusal:
+            return self._refuse(refusal, self._scope(request, caller, request_id))
+        exchange = Exchange(self.runtime, self._seals, request, caller, message, version, accepts)
+        exchange.stand_ins = stand_ins
+        return exchange
+
+    def answer(self, exchange: Exchange) -> Reply | Events:
+        try:
+            reply = self._route(exchange)
+        except Exception as error:
+            reply = self._failure(exchange, error)
+        if isinstance(reply, Reply) and not exchange.accepts.json and reply.status == 200:
+            extra = reply.headers[len(replies.JSON_HEADERS) :]
+            return Reply(replies.frame(reply.body), 200, (*replies.STREAM_HEADERS, *extra))
+        return reply
+
+    def _route(self, exchange: Exchange) -> Reply | Events:
+        if not exchange.message:
+            return self._listeners.stream(exchange, Interests())
+        if exchange.method is None:
+            questions.forward_answer(exchange)
+            return replies.accepted()
+        if exchange.request_id is None:
+            if exchange.method == "notifications/cancelled":
+                streams.forward_cancellation(exchange)
+            self._kernel.notify(exchange, exchange.method)
+            return replies.accepted()
+        if (
+            exchange.method == "tools/call"
+            and (tool := self._checked_tool(exchange))
+            and tool.stream
+        ):
+            return self._stream(exchange)
+        return self._respond(exchange, exchange.method)
+
+    def _respond(self, exchange: Exchange, method: str) -> Reply | Events:
+        try:
+            reply = self._kernel.respond(exchange, method)
+        except InputNeeded as needed:
+            return streams.converse(exchange, partial(self._attempt, exchange), needed)
+        if method == "initialize":
+            reply.headers = (*reply.headers, ("Mcp-Session-Id", exchange.new_session()))
+        elif exchange.listening is not None:
+            return self._listeners.stream(exchange, exchange.listening)
+        return reply
+
+    def _stream(self, exchange: Exchange) -> Reply | Events:
+        if exchange.request.environ.get("uwsgi.version") and not _uwsgi_runs_threads():
+            self.runtime.say_once(
+                "uWSGI runs without threads. Streams need `enable-threads = true`."
+            )
+        events = streams.converse(exchange, partial(self._attempt, exchange))
+        if exchange.accepts.stream:
+            return events
+        last = deque(events, maxlen=1)
+        return last[0] if last and isinstance(last[0], Reply) else replies.accepted()
+
+    def _attempt(self, exchange: Exchange) -> Reply:
+        try:
+            return self._kernel.respond(exchange, str(exchange.method))
+        except Exception as error:
+            return self._failure(exchange, error)
+
+    def _checked_tool(self, exchange: Exchange) -> Operation | None:
+        """Decide for a tool that needs it what must be decided before any stream starts."""
+        name, arguments = exchange.params.get("name"), exchange.params.get("arguments") or {}
+        tool = self.runtime.server.catalog.by_kind["tool"].get(name) if type(name) is str else None
+        if tool is None or not (tool.stream or tool.has_header_parameters):
+            return None
+        if not access.is_visible(tool, exchange):
+            return None
+        exchange.logger.extra["tool"] = name
+        access.check_scopes(tool, exchange)
+        if exchange.is_modern and tool.has_header_parameters and isinstance(arguments, dict):
+            headers = dict(exchange.headers)
+            requests.reject(
+                sdk.validate_mcp_param_headers(tool.arguments.schema, arguments, headers)
+            )
+        return tool
+
+    def _failure(self, exchange: Exchange, error: Exception) -> Reply:
+        if isinstance(error, Refusal):
+            refusal = error
+        elif isinstance(error, Unauthorized):
+            refusal = self.auth.unauthorized(exchange.request, error.message)
+        elif isinstance(error, InsufficientScope):
+            refusal = self.auth.forbidden(exchange.request, error)
+        else:
+            exchange.logger.error(
+                "A handler failed.", exc_info=error, extra={"outcome": "INTERNAL_ERROR"}
+            )
+            status = 503 if exchange.method is None else 200
+            return Refusal(status, "Internal error", code=INTERNAL_ERROR).reply(exchange.request_id)
+        return self._refuse(refusal, exchange)
+
+    def _refuse(self, refusal: Refusal, scope: Scope) -> Reply:
+        if not scope.is_logged:
+            level = logging.ERROR if refusal.status >= 500 else logging.INFO
+            if refusal.for_the_log:
+                level = max(level, logging.WARNING)
+            fields = {"outcome": "refused", "status": refusal.status, "code": refusal.code}
+            message = f"Refused: {refusal.message!r} {refusal.for_the_log}".rstrip()
+            scope.logger.log(level, message, extra=fields)
+        return refusal.reply(scope.request_id)
+
+    def _scope(self, request: Request, caller: Caller, request_id: Any) -> Scope:
+        session_id = request.environ.get("HTTP_X_SESSION_ID", "")[: requests.MAX_ID_LENGTH]
+        return Scope(caller, session_id or None, request_id, self.runtime.logger)
+
+    def _is_listening_get(self, request: Request) -> bool:
+        return (
+            request.method == "GET"
+            and self.runtime.server.subscriptions
+            and "HTTP_MCP_SESSION_ID" in request.environ
+            and requests.is_concurrent(request.environ)
+        )
+
+    def _still_authenticates(self, exchange: Exchange) -> bool:
+        """A listener may outlive its token, or the rights that its user had."""
+        try:
+            exchange.caller = exchange.stand_ins.caller or self.auth.caller(exchange.request)
+        except Refusal:
+            return False
+        return True
+
+
+def _uwsgi_runs_threads() -> bool:
+    import uwsgi
+
+    return bool(uwsgi.has_threads)

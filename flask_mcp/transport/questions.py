@@ -1,0 +1,118 @@
+"""Carry a call's questions to its client and the answers back, across workers.
+
+A 2026 client repeats the call with the answers and our sealed state. A 2025 client gets the
+questions on the call's stream, and posts each answer to whichever worker takes it.
+"""
+
+import secrets
+from collections.abc import Generator
+from time import monotonic
+from typing import Any
+
+from mcp_types import INVALID_PARAMS
+
+from flask_mcp import sdk
+from flask_mcp.call.asking import InputNeeded, Question
+from flask_mcp.call.scope import Answer
+from flask_mcp.definitions.encoding import decode, encode
+from flask_mcp.definitions.errors import Cancelled, LibraryError
+from flask_mcp.transport import replies
+from flask_mcp.transport.channel import Channel
+from flask_mcp.transport.exchange import Exchange
+
+Params = dict[str, Any]
+
+
+def input_required(exchange: Exchange, params: Params, needed: InputNeeded) -> Params:
+    asked = {key: question.fingerprint for key, question in needed.questions.items()}
+    state = [asked, needed.answers]
+    seconds = exchange.runtime.settings.answer_timeout
+    return {
+        "resultType": "input_required",
+        "inputRequests": {key: _shown(exchange, each) for key, each in needed.questions.items()},
+        "requestState": exchange.seals.seal(state, _this_call(exchange, params), seconds),
+    }
+
+
+def resume(exchange: Exchange, params: Params) -> None:
+    """Give the call the answers of earlier rounds, and those that came with this one."""
+    state: Any = [{}, {}]
+    if params.get("requestState") is not None:
+        state = exchange.seals.open(params["requestState"], _this_call(exchange, params))
+    if state is None:
+        raise sdk.MCPError(INVALID_PARAMS, "Invalid or expired requestState")
+    asked, earlier = state
+    new = {
+        key: (asked.get(key), each) for key, each in (params.get("inputResponses") or {}).items()
+    }
+    exchange.answers = new | {key: tuple(answer) for key, answer in earlier.items()}
+
+
+def ask_on_stream(exchange: Exchange, needed: InputNeeded) -> Generator[bytes, None, None]:
+    """Send the questions to a 2025 client, and wait until `exchange.answers` has its answers."""
+    settings, mailbox = exchange.runtime.settings, exchange.runtime.mailbox()
+    gives_up_at = monotonic() + settings.answer_timeout
+    topic = secrets.token_hex(16)
+    # The id is sealed, so an answer is known to be this user's before it touches the database.
+    waiting = {
+        exchange.seals.seal(topic, _this_session(exchange), settings.answer_timeout): key
+        for key in needed.questions
+    }
+    answers: dict[str, Answer] = dict(needed.answers)
+    inbox: Channel[Params] = Channel()
+    if exchange.cancellation is not None:
+        exchange.cancellation.on_request(inbox.close)
+    with mailbox.receiving(topic, lambda message: inbox.put(message, 0)):
+        if not mailbox.is_working():
+            raise _failure("the mailbox is not available. Run `flask mcp db upgrade`", "CANNOT_ASK")
+        for id, key in list(waiting.items()):
+            request = {"jsonrpc": "2.0", "id": id, **_shown(exchange, needed.questions[key])}
+            yield replies.frame(encode(request))
+        while waiting:
+            if (left := gives_up_at - monotonic()) <= 0:
+                raise _failure("no answer came in time", "NO_ANSWER")
+            messages = inbox.take(min(left, settings.heartbeat))
+            if inbox.is_closed:
+                raise Cancelled
+            for message in (each for each in messages if each["id"] in waiting):
+                if not isinstance(message.get("result"), dict):
+                    raise _failure("the client answered with an error", "NO_ANSWER")
+                key = waiting.pop(message["id"])
+                answers[key] = (needed.questions[key].fingerprint, message["result"])
+            if not messages:
+                yield replies.HEARTBEAT
+    exchange.answers = answers
+
+
+def forward_answer(exchange: Exchange) -> None:
+    """Pass a 2025 client's answer to the worker that is waiting for it."""
+    topic = exchange.seals.open(str(exchange.request_id), _this_session(exchange))
+    if topic is None:
+        raise replies.Refusal(400, "This answers no open question of this session.")
+    mailbox = exchange.runtime.mailbox()
+    if not mailbox.deliver(topic, exchange.message):
+        mailbox.post(topic, exchange.message)
+
+
+def _shown(exchange: Exchange, question: Question) -> Params:
+    request: Params = decode(exchange.redactor.result(encode(question.request)))
+    return request
+
+
+def _this_call(exchange: Exchange, params: Params) -> list[Any]:
+    target = params.get("uri" if exchange.method == "resources/read" else "name")
+    return [
+        "call",
+        *exchange.caller.identity,
+        exchange.method,
+        target,
+        params.get("arguments") or {},
+    ]
+
+
+def _this_session(exchange: Exchange) -> list[Any]:
+    return ["question", exchange.topic()]
+
+
+def _failure(reason: str, code: str) -> LibraryError:
+    return LibraryError(f"This call has to ask the client something, but {reason}.", code=code)

@@ -1,0 +1,90 @@
+"""What goes back over HTTP: a JSON-RPC message, or a stream of them."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mcp_types import INVALID_REQUEST
+
+from flask_mcp.definitions.encoding import encode
+
+HEARTBEAT = b": alive\n\n"
+
+Headers = Sequence[tuple[str, str]]
+
+JSON_HEADERS: Headers = (("Content-Type", "application/json"),)
+STREAM_HEADERS: Headers = (
+    ("Content-Type", "text/event-stream"),
+    ("Cache-Control", "no-cache, no-transform"),
+    ("X-Accel-Buffering", "no"),  # or nginx holds the events back
+)
+
+# JSON may hold these raw, but some SSE readers end a line at them.
+_LINE_BREAKS = [(each.encode(), b"\\u%04x" % ord(each)) for each in "\x85\u2028\u2029"]
+
+
+@dataclass(slots=True)
+class Reply:
+    body: bytes
+    status: int = 200
+    headers: Headers = JSON_HEADERS
+
+
+Events = Generator[bytes | Reply, None, None]
+"""SSE frames, and last a `Reply`. An HTTP error that comes first replaces the stream."""
+
+
+class Refusal(Exception):
+    """A request that is answered with a JSON-RPC error instead of being served."""
+
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        *,
+        code: int = INVALID_REQUEST,
+        data: Any = None,
+        headers: Headers = (),
+        for_the_log: str = "",
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.message = message
+        self.code = code
+        self.data = data
+        self.headers = headers
+        self.for_the_log = for_the_log
+
+    def reply(self, request_id: Any = None) -> Reply:
+        error = {"code": self.code, "message": self.message}
+        if self.data is not None:
+            error["data"] = self.data
+        body = encode({"jsonrpc": "2.0", "id": request_id, "error": error})
+        return Reply(body, self.status, (*JSON_HEADERS, *self.headers))
+
+
+def accepted() -> Reply:
+    return Reply(b"", 202, ())
+
+
+def result(request_id: Any, fields: dict[str, Any], encoded: bytes | None = None) -> Reply:
+    """A response whose result has `fields`, and those of the `encoded` JSON object as well.
+
+    This is the one splice. Sending a large result through the SDK's models again would take
+    several times as long as encoding it did.
+    """
+    head = encode({"jsonrpc": "2.0", "id": request_id, "result": fields})
+    if encoded is None:
+        return Reply(head)
+    return Reply(b"".join((head[:-2], b"," if fields else b"", memoryview(encoded)[1:], b"}")))
+
+
+def notification(method: str, params: dict[str, Any]) -> bytes:
+    return encode({"jsonrpc": "2.0", "method": method, "params": params})
+
+
+def frame(message: bytes) -> bytes:
+    if not message.isascii():
+        for raw, escaped in _LINE_BREAKS:
+            message = message.replace(raw, escaped)
+    return b"event: message\ndata: %b\n\n" % message

@@ -1,0 +1,148 @@
+"""Read one HTTP request as a JSON-RPC message, or refuse it."""
+
+import codecs
+from functools import lru_cache
+from io import BytesIO
+from typing import Any, NamedTuple
+
+import pydantic_core
+from mcp_types import PARSE_ERROR, PROTOCOL_VERSION_META_KEY
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from werkzeug.datastructures import MIMEAccept
+from werkzeug.exceptions import HTTPException
+from werkzeug.http import parse_accept_header
+from werkzeug.wrappers import Request
+
+from flask_mcp import concurrency, sdk
+from flask_mcp.transport.replies import Refusal
+
+MAX_ID_LENGTH = 512
+
+Environ = dict[str, Any]
+
+
+class Accepts(NamedTuple):
+    json: bool
+    stream: bool
+
+
+@lru_cache(maxsize=64)
+def accepts(header: str | None) -> Accepts:
+    """A client that names no type is sent JSON, which is the safer guess."""
+    if not header:
+        return Accepts(json=True, stream=False)
+    ranges = [
+        (kind.partition(";")[0].strip(), q) for kind, q in parse_accept_header(header.lower())
+    ]
+    allowed = MIMEAccept(ranges)
+    json, stream = allowed["application/json"] > 0, allowed["text/event-stream"] > 0
+    if not (json or stream):
+        raise Refusal(406, "Accept must allow application/json or text/event-stream.")
+    return Accepts(json, stream and (not json or "text/" in header.lower()))
+
+
+def is_concurrent(environ: Environ) -> bool:
+    """Whether this worker can take other requests while one waits."""
+    return bool(environ.get("wsgi.multithread")) or concurrency.under_gevent()
+
+
+def read_message(request: Request, limit: int) -> dict[str, Any]:
+    kind = request.environ.get("CONTENT_TYPE", "")
+    if kind != "application/json" and kind.partition(";")[0].strip().lower() != "application/json":
+        raise Refusal(415, "Content-Type must be application/json.")
+    body = _read_body(request, limit).removeprefix(codecs.BOM_UTF8)
+    try:
+        message = pydantic_core.from_json(body, allow_inf_nan=False)
+    except ValueError as error:  # also for nesting past 200 levels
+        raise Refusal(400, f"Parse error: {error}", code=PARSE_ERROR) from None
+    if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
+        raise Refusal(400, "The body must be one JSON-RPC 2.0 message.")
+    return message
+
+
+def message_id(message: dict[str, Any]) -> str | int | None:
+    if "id" not in message:
+        return None
+    found = message["id"]
+    if type(found) is int or (type(found) is str and len(found) <= MAX_ID_LENGTH):
+        return found
+    raise Refusal(
+        400, f"The id must be an integer, or a string of at most {MAX_ID_LENGTH} characters."
+    )
+
+
+def check_shape(message: dict[str, Any]) -> None:
+    if "method" not in message and "id" in message and ("result" in message or "error" in message):
+        return  # a 2025 client's answer to a question
+    if not isinstance(message.get("method"), str):
+        raise Refusal(400, "The message has no method.")
+    if not isinstance(message.get("params"), dict | None):
+        raise Refusal(400, "params must be an object.")
+
+
+def revision(environ: Environ, message: dict[str, Any], server: sdk.Server) -> str:
+    """The protocol revision of a message, once its headers are found to agree with it."""
+    header: str | None = environ.get("HTTP_MCP_PROTOCOL_VERSION")
+    meta = (message.get("params") or {}).get("_meta")
+    has_envelope = isinstance(meta, dict) and PROTOCOL_VERSION_META_KEY in meta
+    if not has_envelope and (header is None or header in HANDSHAKE_PROTOCOL_VERSIONS):
+        return header or "2025-03-26"  # The header is newer than that revision.
+    if "id" not in message or "method" not in message:
+        reject(sdk.unsupported_protocol_version_rejection(header or ""))
+        return str(header)
+    headers: Any = {
+        "mcp-protocol-version": header,
+        "mcp-method": environ.get("HTTP_MCP_METHOD"),
+        "mcp-name": environ.get("HTTP_MCP_NAME"),
+    }
+    custom = server.get_method(message["method"])
+    route = sdk.classify_inbound_request(
+        message, headers=headers, name_param=custom.name_param if custom else None
+    )
+    reject(route)
+    return str(header)
+
+
+def reject(verdict: object) -> None:
+    if isinstance(verdict, sdk.InboundLadderRejection):
+        status = sdk.ERROR_CODE_HTTP_STATUS.get(verdict.code, 400)
+        raise Refusal(status, verdict.message, code=verdict.code, data=verdict.data)
+
+
+def _read_body(request: Request, limit: int) -> bytes:
+    environ = request.environ
+    declared = environ.get("CONTENT_LENGTH") or ""
+    length = int(declared) if declared.isdecimal() and len(declared) < 19 else None
+    if length is not None and length > limit:
+        raise _too_large(limit)
+    try:
+        if "stream" in vars(request):  # One of the app's own hooks has read it already.
+            body = request.get_data()
+        elif length is not None or environ.get("wsgi.input_terminated"):
+            body = _read_at_most(environ["wsgi.input"], limit + 1 if length is None else length)
+            environ["wsgi.input"] = BytesIO(body)  # for the hooks that come after us
+        elif "HTTP_TRANSFER_ENCODING" in environ:
+            raise Refusal(411, "This server needs a Content-Length.")
+        else:
+            body = b""
+    except (OSError, HTTPException):
+        raise Refusal(400, "The body could not be read.", code=PARSE_ERROR) from None
+    if len(body) > limit:
+        raise _too_large(limit)
+    return body
+
+
+def _read_at_most(stream: Any, size: int) -> bytes:
+    body: bytes = stream.read(size)
+    if len(body) == size:
+        return body
+    rest = bytearray(body)
+    while len(rest) < size and (chunk := stream.read(size - len(rest))):
+        rest += chunk
+    return bytes(rest)
+
+
+def _too_large(limit: int) -> Refusal:
+    return Refusal(
+        413, f"The body is larger than {limit} bytes.", for_the_log="See MCP_MAX_BODY_SIZE."
+    )

@@ -1,0 +1,141 @@
+"""Runs the SDK's async kernel for one sync request."""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import copy_context
+from typing import Any, NoReturn, TypeVar
+
+from mcp_types import CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY
+from opentelemetry import trace
+
+from flask_mcp import sdk
+from flask_mcp.concurrency import NativeThreads
+from flask_mcp.transport.exchange import Exchange
+
+T = TypeVar("T")
+
+_THE_KERNELS_OWN = ("initialize", "ping", "server/discover")
+
+# Apart from the threads of async tools, which a handler on one of these may be waiting for.
+_handler_threads = NativeThreads()
+
+
+class Runner:
+    """Our handlers never suspend, so their coroutine is simply stepped to its end.
+
+    Only the developer's raw handlers and middleware get an event loop, for their request alone.
+    """
+
+    def __init__(self, server: sdk.Server) -> None:
+        self._server = server
+        self._tracing = list(server.middleware)
+        self._is_tracing = False
+        server.middleware.clear()  # OpenTelemetry's, which costs time even with no tracer
+        self._sync_handlers = {id(server.get_request_handler(m)) for m in _THE_KERNELS_OWN}
+        self._entries = [server.get_request_handler(method) for method in _THE_KERNELS_OWN]
+        self._shared: dict[str, sdk.ServerRunner[Any]] = {}
+
+    def trust(self, method: str) -> None:
+        """Note that the present handler of `method` is ours, and never suspends."""
+        entry = self._server.get_request_handler(method)
+        self._entries.append(entry)
+        self._sync_handlers.add(id(entry))
+
+    def request(self, exchange: Exchange, method: str) -> dict[str, Any]:
+        self._trace_if_configured()
+        channel: Any = _Dispatch(exchange)
+        params = exchange.message.get("params")
+        if not self._is_all_ours(method):
+            return self._on_a_loop(
+                exchange, lambda kernel: kernel.on_request(channel, method, params)
+            )
+        exchange.may_splice = True
+        # Our handlers keep nothing on the connection. The handshake does.
+        kernel = None if method == "initialize" else self._shared.get(exchange.version)
+        if kernel is None:
+            kernel = self._kernel(exchange, None, None)
+            if method != "initialize":
+                self._shared[exchange.version] = kernel
+        return _step(kernel.on_request(channel, method, params))  # type: ignore[arg-type]
+
+    def notify(self, exchange: Exchange, method: str) -> None:
+        if self._server.get_notification_handler(method) is not None:
+            channel: Any = _Dispatch(exchange)
+            self._on_a_loop(
+                exchange, lambda kernel: kernel.on_notify(channel, method, exchange.params)
+            )
+
+    def _is_all_ours(self, method: str) -> bool:
+        server = self._server
+        if server.extensions or (server.middleware and server.middleware != self._tracing):
+            return False
+        return id(server.get_request_handler(method)) in self._sync_handlers
+
+    def _trace_if_configured(self) -> None:
+        if (
+            not self._is_tracing
+            and type(trace.get_tracer_provider()) is not trace.ProxyTracerProvider
+        ):
+            self._is_tracing = True
+            self._server.middleware[:0] = self._tracing
+
+    def _kernel(self, exchange: Exchange, client: Any, capabilities: Any) -> sdk.ServerRunner[Any]:
+        connection = sdk.Connection.from_envelope(exchange.version, client, capabilities)
+        changes = exchange.runtime.server.subscriptions
+        options = None
+        if exchange.method == "initialize":
+            notifications = sdk.NotificationOptions(changes, changes, changes)
+            options = self._server.create_initialization_options(notifications)
+        return sdk.ServerRunner(self._server, connection, {}, init_options=options)
+
+    def _on_a_loop(self, exchange: Exchange, start: Callable[[Any], Awaitable[T]]) -> T:
+        meta = (
+            exchange.params["_meta"]
+            if exchange.is_modern and exchange.request_id is not None
+            else {}
+        )
+        client, capabilities = (
+            meta.get(CLIENT_INFO_META_KEY),
+            meta.get(CLIENT_CAPABILITIES_META_KEY),
+        )
+        context = copy_context()
+        if (caller := exchange.caller).user_id is not None:
+            token = sdk.AccessToken(
+                token=caller.token or "",
+                client_id=caller.user_id,
+                subject=caller.user_id,
+                scopes=sorted(caller.scopes),
+            )
+            context.run(sdk.auth_context_var.set, sdk.AuthenticatedUser(token))
+        return context.run(
+            _handler_threads.run_async, lambda: start(self._kernel(exchange, client, capabilities))
+        )
+
+
+class _Dispatch:
+    """The SDK's view of a request. A raw handler has no stream to send anything else on."""
+
+    __slots__ = ("message_metadata", "request_id")
+    can_send_request = False
+    progress_token = None
+
+    def __init__(self, exchange: Exchange) -> None:
+        self.request_id = exchange.request_id
+        self.message_metadata = sdk.ServerMessageMetadata(request_context=exchange)
+
+    async def send_raw_request(self, method: str, *_: Any) -> NoReturn:
+        raise sdk.NoBackChannelError(method)
+
+    async def notify(self, *_: Any) -> None:
+        pass
+
+    progress = notify
+
+
+def _step(coroutine: Coroutine[Any, Any, dict[str, Any]]) -> dict[str, Any]:
+    try:
+        coroutine.send(None)
+    except StopIteration as finished:
+        result: dict[str, Any] = finished.value
+        return result
+    coroutine.close()
+    raise RuntimeError("The SDK's kernel suspended without an event loop.")

@@ -1,0 +1,122 @@
+"""Calls whose answer is a stream: those that report progress, and those that ask a 2025 client."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import partial
+
+from mcp_types import INTERNAL_ERROR
+
+from flask_mcp import concurrency
+from flask_mcp.call.asking import InputNeeded
+from flask_mcp.definitions.errors import Cancelled, ToolError, envelope
+from flask_mcp.services.deadline import Cancellation
+from flask_mcp.transport import questions, replies
+from flask_mcp.transport.channel import Channel
+from flask_mcp.transport.exchange import LEVELS, Exchange
+from flask_mcp.transport.replies import Events, Refusal, Reply
+
+Attempt = Callable[[], Reply]
+
+
+def converse(exchange: Exchange, attempt: Attempt, asked: InputNeeded | None = None) -> Events:
+    """Run attempts at a call, with its questions in between, until one gives a reply.
+
+    A streaming tool starts with no question, and runs beside this generator. A plain tool comes
+    here with the question of its first attempt, and runs in place again.
+    """
+    runs_beside = asked is None
+    exchange.runtime.settle_session(exchange)
+    try:
+        with _cancellable(exchange):
+            while True:
+                if asked is not None:
+                    exchange.runtime.settle_session(exchange)
+                    yield from questions.ask_on_stream(exchange, asked)
+                try:
+                    reply = (yield from _beside(exchange, attempt)) if runs_beside else attempt()
+                    break
+                except InputNeeded as needed:
+                    asked = needed
+    except Cancelled:
+        return  # A cancelled request gets no response.
+    except ToolError as error:
+        exchange.logger.warning(error.message, extra={"outcome": error.code})
+        reply = _failed(exchange, error)
+    yield reply
+
+
+def forward_cancellation(exchange: Exchange) -> None:
+    """Pass a 2025 client's `notifications/cancelled` to the worker that runs the call."""
+    request_id = exchange.params.get("requestId")
+    if exchange.mcp_session is None or type(request_id) not in (int, str):
+        return
+    mailbox, topic = exchange.runtime.mailbox(), exchange.topic("cancel", request_id)
+    try:
+        if not mailbox.deliver(topic, None):
+            mailbox.post(topic, None)
+    except Exception as error:  # A notification has no answer in which to say so.
+        exchange.logger.warning("A cancellation was not passed on: %s", error)
+
+
+def _beside(exchange: Exchange, attempt: Attempt) -> Generator[bytes, None, Reply]:
+    channel: Channel[bytes] = Channel()
+    exchange.channel = channel if exchange.accepts.stream else None
+    outcome: list[Reply | BaseException] = []
+
+    def work() -> None:
+        try:
+            outcome.append(attempt())
+        except BaseException as error:
+            outcome.append(error)
+        finally:
+            channel.close()
+
+    worker = concurrency.spawn(partial(copy_context().run, work))
+    try:
+        while (
+            events := channel.take(exchange.runtime.settings.heartbeat)
+        ) or not channel.is_closed:
+            yield b"".join(events) or replies.HEARTBEAT
+        if events := channel.take(0):  # queued just as it closed
+            yield b"".join(events)
+    finally:
+        # In 2026 a hang-up cancels the call. In 2025 it does not, and the tool runs to its end.
+        if exchange.is_modern and exchange.cancellation is not None and not outcome:
+            exchange.cancellation.request()
+        channel.close()
+        worker.join()
+    if isinstance(ending := outcome.pop(), BaseException):
+        raise ending
+    return ending
+
+
+@contextmanager
+def _cancellable(exchange: Exchange) -> Iterator[None]:
+    cancellation = exchange.cancellation = Cancellation()
+    if exchange.mcp_session is None:
+        yield
+        return
+    mailbox, topic = exchange.runtime.mailbox(), exchange.topic("cancel", exchange.request_id)
+    with mailbox.receiving(topic, lambda _: concurrency.spawn(cancellation.request)):
+        _recall_level(exchange)
+        yield
+
+
+def _recall_level(exchange: Exchange) -> None:
+    mailbox = exchange.runtime.mailbox()
+    try:
+        for level in mailbox.notes(exchange.topic("level")) if mailbox.is_working() else ():
+            exchange.levels = LEVELS[LEVELS.index(level) :]
+    except Exception as error:  # The call itself may well need no database.
+        exchange.logger.warning("The client's log level is not known: %s", error)
+
+
+def _failed(exchange: Exchange, error: ToolError) -> Reply:
+    if exchange.method != "tools/call":
+        refusal = Refusal(200, error.message, code=INTERNAL_ERROR, data=envelope(error))
+        return refusal.reply(exchange.request_id)
+    fields = error.to_result().model_dump(
+        include={"content", "is_error"}, by_alias=True, exclude_none=True
+    )
+    return replies.result(exchange.request_id, fields)
