@@ -28,6 +28,11 @@ from flask_mcp.transport.subscriptions import Interests, Listeners
 STAND_INS = "flask_mcp.stand_ins"
 """A key of the WSGI environ. No HTTP header can set it."""
 
+_UWSGI_WITHOUT_THREADS = (
+    "uWSGI runs without threads, so a stream holds its whole process. Set --threads, which also "
+    "turns on the --enable-threads that streams need."
+)
+
 
 class Endpoint:
     def __init__(self, runtime: Runtime, kernel: Kernel, keys: Keys) -> None:
@@ -107,10 +112,9 @@ class Endpoint:
         return reply
 
     def _stream(self, exchange: Exchange) -> Reply | Events:
-        if exchange.request.environ.get("uwsgi.version") and not _uwsgi_runs_threads():
-            self.runtime.say_once(
-                "uWSGI runs without threads. Streams need `enable-threads = true`."
-            )
+        environ = exchange.request.environ
+        if "uwsgi.version" in environ and not requests.is_concurrent(environ):
+            self.runtime.say_once(_UWSGI_WITHOUT_THREADS)
         events = streams.converse(exchange, partial(self._attempt, exchange))
         if exchange.accepts.stream:
             return events
@@ -184,9 +188,3 @@ class Endpoint:
         except Refusal:
             return False
         return True
-
-
-def _uwsgi_runs_threads() -> bool:
-    import uwsgi
-
-    return bool(uwsgi.has_threads)

@@ -131,7 +131,7 @@ class Exchange(Scope):
         if not self.runtime.mailbox().is_shared:
             return "for a client of the 2025 protocol, that needs a PostgreSQL database"
         if not is_concurrent(self.request.environ):
-            return "a sync worker cannot wait for the answer. Use gevent or gthread workers"
+            return "a sync worker cannot wait for the answer. Give it gevent or threads"
         return None
 
     def _capabilities(self) -> dict[str, Any]:

@@ -87,7 +87,9 @@ class Runner:
             options = self._server.create_initialization_options(notifications)
         return sdk.ServerRunner(self._server, connection, {}, init_options=options)
 
-    def _on_a_loop(self, exchange: Exchange, start: Callable[[Any], Awaitable[T]]) -> T:
+    def _on_a_loop(
+        self, exchange: Exchange, start: Callable[[sdk.ServerRunner[Any]], Awaitable[T]]
+    ) -> T:
         meta = (
             exchange.params["_meta"]
             if exchange.is_modern and exchange.request_id is not None

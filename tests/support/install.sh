@@ -5,12 +5,13 @@ TOOLS=${FLASK_MCP_TEST_TOOLS:-/var/tmp/flask-mcp-tools-$(id -u)}
 mkdir -p "$TOOLS"
 [ -O "$TOOLS" ] || { echo "$TOOLS is not yours. Set FLASK_MCP_TEST_TOOLS." >&2; exit 1; }
 export PATH="$PATH:/usr/sbin"
+unset PYTHONDONTWRITEBYTECODE  # The tests start many interpreters.
 
 install_python() {  # VENV REQUIREMENTS...
     local venv=$1
     shift
     [ -x "$venv/bin/uv" ] || { python3 -m venv "$venv" && "$venv/bin/pip" install --quiet uv; }
-    "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" "$@"
+    "$venv/bin/uv" pip install --quiet --compile-bytecode --python "$venv/bin/python" "$@"
 }
 
 apt_install() {
@@ -28,6 +29,10 @@ install_debian() {  # COMMAND:PACKAGE...
 
 install_mod_wsgi() {
     [ -e /usr/lib/apache2/modules/mod_wsgi.so ] || apt_install libapache2-mod-wsgi-py3
+    # mod_wsgi embeds the system's Python, which needs packages of its own.
+    export MOD_WSGI_PACKAGES=$TOOLS/mod-wsgi
+    .venv/bin/uv pip install --quiet --python /usr/bin/python3 --target "$MOD_WSGI_PACKAGES" \
+        --reinstall-package flask-mcp '.[limits]' flask-compress
 }
 
 conda_install() {  # FOLDER PACKAGES...

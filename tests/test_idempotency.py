@@ -1,0 +1,73 @@
+"""Keyed writes. `test_workers.py` repeats one across two workers."""
+
+import pytest
+
+from flask_mcp import Context, ToolError
+from tests.support.proxy import Proxy
+
+
+@pytest.fixture
+def runs(mcp):
+    runs = []
+
+    @mcp.tool(mutating=True, idempotency_key="request_id")
+    @mcp.tool(mutating=True, idempotency_key="request_id", name="other")
+    def pay(ctx: Context, request_id: str, amount: int = 1) -> dict:
+        """Pay."""
+        runs.append(ctx.db.execute("SELECT 1"))
+        ctx.db.rollback()
+        if amount < 0:
+            raise ToolError("No.")
+        return {"run": len(runs)}
+
+    return runs
+
+
+@pytest.fixture(params=["postgresql", "sqlite"])
+def url(request, db, tmp_path):
+    return db.url if request.param == "postgresql" else f"sqlite:///{tmp_path}/app.db"
+
+
+def is_replay(answer):
+    return "flask-mcp/replayed" in answer.result.get("_meta", ())
+
+
+def test_a_repeat_is_replayed_per_user_tenant_and_tool(mcp, runs, serve, url, era):
+    wire = serve(mcp, database_url=url, upgrade=True).as_user("7@a")
+    assert (
+        "fresh random UUID"
+        in wire.tools()["pay"]["inputSchema"]["properties"]["request_id"]["description"]
+    )
+    first, again = (
+        wire.call("pay", request_id="1", amount=5),
+        wire.call("pay", amount="5", request_id="1", toolCallId="x"),
+    )
+    assert (first.value, is_replay(first)) == ({"run": 1}, False)
+    assert (again.value, is_replay(again), len(runs)) == ({"run": 1}, True, 1)
+    assert wire.call("pay", request_id="1", amount=6).error["code"] == "IDEMPOTENCY_KEY_REUSED"
+    others = [wire.as_user("7@b").call("pay", request_id="1"), wire.call("other", request_id="1")]
+    assert [each.value["run"] for each in others] == [2, 3]
+
+
+def test_a_failure_stores_nothing_and_records_expire(mcp, runs, serve, url):
+    wire = serve(mcp, database_url=url, upgrade=True, idempotency_ttl=1e-6)
+    assert wire.call("pay", request_id="1", amount=-1).error
+    assert [wire.call("pay", request_id="1").value["run"] for _ in range(2)] == [2, 3]
+    lasting = serve(mcp, database_url=url)
+    lasting.call("pay", request_id="2")
+    assert wire.cli("db", "prune").output == "Deleted 1 expired records.\n"
+    assert is_replay(lasting.call("pay", request_id="2"))
+
+
+def test_an_unknown_outcome_is_safe_to_retry(mcp, runs, serve, db, cluster):
+    with Proxy(cluster.port) as proxy:
+        wire = serve(mcp, database_url=proxy.in_front_of(db.url), upgrade=True)
+        proxy.at_commit = iter(["after", None]).__next__
+        error = wire.call("pay", request_id="1").error
+        assert (error["code"], error["retryable"]) == ("OUTCOME_UNKNOWN", True)
+        assert is_replay(wire.call("pay", request_id="1")) and len(runs) == 1
+
+
+def test_missing_tables_name_the_command(mcp, runs, serve, url, log):
+    assert serve(mcp, database_url=url).call("pay", request_id="1").error and runs == []
+    assert "flask mcp db upgrade" in log.text

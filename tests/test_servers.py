@@ -1,0 +1,178 @@
+"""Other WSGI servers, and what stands before and behind them."""
+
+import os
+import shutil
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import ROOT, Process, eventually, free_port, gunicorn, unprivileged
+from tests.support.wire import HANDSHAKE, Wire
+from tests.support.workbench import APP, workbench_database
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def db(cluster):
+    database = workbench_database(cluster)
+    yield database
+    database.terminate()
+
+
+@pytest.fixture
+def folder():
+    """One that an unprivileged server may use."""
+    with tempfile.TemporaryDirectory() as name:
+        os.chmod(name, 0o777)
+        yield Path(name)
+
+
+def waitress(db, folder):
+    command = [sys.executable, "-m", "waitress", f"--listen=127.0.0.1:{(port := free_port())}", APP]
+    return Process(command, port, {"DATABASE_URL": db.url})
+
+
+def uwsgi(db, folder, options="--threads 4 --processes 2"):
+    program, port = Path(sys.executable).with_name("uwsgi"), free_port()
+    options = (
+        f"--http-socket 127.0.0.1:{port} --master --need-app -H {sys.prefix} -w {APP} {options}"
+    )
+    return Process([program, *options.split()], port, {"DATABASE_URL": db.url})
+
+
+def mod_wsgi(db, folder, pass_authorization="On"):
+    shutil.copytree(ROOT / "tests", folder / "tests")
+    (folder / "app.wsgi").write_text("from tests.apps.workbench import app as application")
+    modules = "".join(
+        f"LoadModule {name}_module /usr/lib/apache2/modules/mod_{name}.so\n"
+        for name in ("mpm_event", "authz_core", "wsgi")
+    )
+    (folder / "httpd.conf").write_text(
+        f"""{modules}
+        ServerName localhost
+        Listen 127.0.0.1:{(port := free_port())}
+        PidFile {folder}/pid
+        ErrorLog "|/bin/cat"
+        WSGISocketPrefix {folder}/wsgi
+        WSGIDaemonProcess app threads=4 home={folder} python-path={os.environ["MOD_WSGI_PACKAGES"]}
+        WSGIScriptAlias / {folder}/app.wsgi process-group=app application-group=%{{GLOBAL}}
+        WSGIPassAuthorization {pass_authorization}
+        """
+    )
+    command = ["apache2", "-d", folder, "-f", "httpd.conf", "-DFOREGROUND"]
+    env = {
+        "DATABASE_URL": db.url,
+        "PYTHONPATH": "",
+        "HOME": str(folder),
+        "PATH": "/usr/sbin:/usr/bin",
+    }
+    return Process(command, port, env, cwd=folder, **unprivileged())
+
+
+def works_in_full(url, db):
+    """Calls, streams that are not buffered, cancellation, and a 2025 question."""
+    wire = Wire(url)
+    assert wire.call("plain").value == wire.call("later", name="a").value == "ann ann ann"
+    assert Wire(url, token=None).call("plain").status == 401
+    with wire.call("streamed_query", name="b", sql="SELECT pg_sleep(600)") as stream:
+        assert stream.next()["params"]["progress"] == 1
+    eventually(lambda: not db.backends("xact_start IS NOT NULL"))
+    old = Wire(url, HANDSHAKE).connect()
+    stream = old.call("confirm", name="c")
+    old.send({"id": stream.next()["id"], "result": {"action": "accept", "content": {"sure": True}}})
+    assert stream.value == "True ann ann ann"
+    assert db("SELECT name FROM things ORDER BY name") == [("a",), ("c",)]
+
+
+@pytest.mark.parametrize("start", [waitress, uwsgi, mod_wsgi])
+def test_other_servers(start, db, folder):
+    with start(db, folder) as server:
+        works_in_full(server.url, db)
+
+
+def test_mod_wsgi_that_strips_the_token_is_named_in_the_log(db, folder):
+    with mod_wsgi(db, folder, "Off") as server:
+        assert Wire(server.url).call("plain").status == 401
+        eventually(lambda: "WSGIPassAuthorization" in server.log())
+
+
+def test_uwsgi_without_threads_streams_and_is_named_in_the_log(db, folder):
+    with uwsgi(db, folder, "--processes 1") as server:
+        assert Wire(server.url).call("streamed_query", name="a").value == "ann ann ann"
+        assert "--threads" in server.log()
+
+
+@contextmanager
+def nginx(folder, upstream):
+    paths = "".join(
+        f"{kind}_temp_path {folder};"
+        for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    (folder / "nginx.conf").write_text(
+        f"""daemon off; pid {folder}/pid; error_log stderr; events {{}}
+        http {{ access_log off; {paths}
+            server {{
+                listen 127.0.0.1:{(port := free_port())};
+                location /shop/ {{
+                    proxy_pass {upstream};
+                    proxy_set_header Host $http_host;
+                    proxy_read_timeout 1s;
+                }}
+            }}
+        }}"""
+    )
+    with Process(["nginx", "-e", "stderr", "-c", folder / "nginx.conf"], port) as proxy:
+        yield proxy.base
+
+
+def test_behind_nginx_under_a_prefix(db, folder):
+    env = {
+        "DATABASE_URL": db.url,
+        "SCRIPT_NAME": "/shop",
+        "FLASK_MCP_AUTHORIZATION_SERVERS": "https://login.example",
+    }
+    with (
+        gunicorn(APP, "-k gevent -w 2 --preload", **env) as server,
+        nginx(folder, server.base) as origin,
+    ):
+        works_in_full(url := f"{origin}/shop/mcp", db)
+        silent = Wire(url).call("streamed_query", name="d", sql="SELECT pg_sleep(2)")
+        assert silent.value == "ann ann ann" and silent.heartbeats
+        challenge = Wire(url, token=None).call("plain").headers["WWW-Authenticate"]
+        assert Wire(challenge.split('"')[1]).send(method="GET").json["resource"] == url
+
+
+def test_through_pgbouncer_in_transaction_mode(db, folder, cluster):
+    (folder / "users").write_text('"postgres" ""')
+    (folder / "pgbouncer.ini").write_text(
+        f"[databases]\n* = host=127.0.0.1 port={cluster.port}\n"
+        "[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+        f"listen_port = {(port := free_port())}\nunix_socket_dir =\npool_mode = transaction\n"
+        f"default_pool_size = 2\nauth_type = trust\nauth_file = {folder}/users"
+    )
+    env = {
+        "DATABASE_URL": db.url.replace(f":{cluster.port}/", f":{port}/"),
+        "FLASK_MCP_LISTEN_URL": db.url,
+    }
+    with (
+        Process(["pgbouncer", folder / "pgbouncer.ini"], port, **unprivileged()),
+        gunicorn(APP, **env) as server,
+    ):
+        works_in_full(server.url, db)
+        first, again = (Wire(server.url).call("once", request_id="1").value for _ in range(2))
+        assert first == again
+
+
+def test_workers_share_a_rate_limit_through_redis(db, folder):
+    port = free_port()
+    env = {"DATABASE_URL": db.url, "FLASK_MCP_RATE_LIMIT_STORAGE": f"redis://127.0.0.1:{port}"}
+    redis = Process(
+        ["redis-server", "--port", str(port), "--bind", "127.0.0.1", "--dir", folder], port
+    )
+    with redis, gunicorn(APP, "-k gevent", **env) as one, gunicorn(APP, "-k sync", **env) as other:
+        refused = [Wire(each.url).call("limited").result["isError"] for each in (one, other) * 3]
+    assert refused == [False] * 3 + [True] * 3
