@@ -1,7 +1,7 @@
 """Threads, greenlets and event loops. The only module that knows of gevent.
 
-Locks, threads and `sleep` are looked up when they are made, never at import: with `--preload`, gunicorn
-imports the app first and lets gevent patch the standard library afterwards.
+Locks, threads and `sleep` are looked up when they are used, never at import: with `--preload`,
+gunicorn imports the app first and lets gevent patch the standard library afterwards.
 """
 
 import asyncio

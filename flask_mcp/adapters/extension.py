@@ -180,6 +180,12 @@ class MCP(toolkits.Decorators):
         }
         announcements.announce(self._mount(current_app).runtime, change)
 
+    def process_knowledge(
+        self, *, url: str | None = None, transport: httpx2.BaseTransport | None = None
+    ) -> dict[str, int]:
+        """Do what `flask mcp knowledge process` does, in an app context. For Celery or cron."""
+        return self._mount(current_app).runtime.on_database(url).knowledge.process(transport)
+
     def test_client(
         self,
         app: Flask,

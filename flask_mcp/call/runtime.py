@@ -49,6 +49,12 @@ class Runtime:
         if self.settings.gevent_wait_callback and self.database.is_configured:
             concurrency.make_psycopg2_cooperative(self.logger)
 
+    def on_database(self, url: str | None) -> "Runtime":
+        """For maintenance of another database than the app's own, such as a tenant's."""
+        if url is None:
+            return self
+        return Runtime(self.server, self.settings.model_copy(update={"database_url": url}))
+
     def say_once(self, message: str, level: int = logging.WARNING) -> None:
         if message not in self._said:
             self._said.add(message)

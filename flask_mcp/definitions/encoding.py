@@ -22,7 +22,7 @@ def encode(value: object) -> bytes:
         return _encoder.encode(value)
     except UnicodeEncodeError:
         plain = msgspec.to_builtins(value, enc_hook=_as_known_type)
-        return _encoder.encode(map_strings(plain, _without_lone_surrogates))
+        return _encoder.encode(map_strings(plain, without_lone_surrogates))
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:
@@ -50,7 +50,7 @@ def _as_known_type(value: object) -> object:
         raise TypeError(f"A value of type {type(value).__qualname__} has no JSON form.") from None
 
 
-def _without_lone_surrogates(text: str) -> str:
+def without_lone_surrogates(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 

@@ -8,6 +8,7 @@ from pydantic import PositiveFloat as Seconds
 from pydantic import PositiveInt as Count
 
 MIB = 1024 * 1024
+USUAL_EMBEDDING_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 # One string means a list of one. It is never split, as a key may hold any character.
 Strings = Annotated[
@@ -44,6 +45,10 @@ class Settings(BaseModel):
     rate_limit: str | None = None
     rate_limit_storage: str = Field("memory://", repr=False)
     idempotency_ttl: Seconds = 7 * 24 * 3600
+
+    knowledge_model: str = USUAL_EMBEDDING_MODEL
+    knowledge_max_file_size: Count = 100 * MIB
+    speech_model: str = "openai/whisper-base"
 
     @classmethod
     def read(cls, config: Mapping[str, Any]) -> "Settings":

@@ -15,7 +15,6 @@ from flask.cli import with_appcontext
 
 from flask_mcp import sdk
 from flask_mcp.adapters.mount import Mount, mounts
-from flask_mcp.call.runtime import Runtime
 from flask_mcp.definitions.errors import ToolError
 from flask_mcp.services.database import failures
 
@@ -53,12 +52,8 @@ def with_runtime(command: Command) -> Command:
     @with_mount
     @functools.wraps(command)
     def run(mount: Mount, url: str | None, **options: Any) -> None:
-        runtime = mount.runtime
-        if url is not None:
-            runtime = Runtime(
-                runtime.server, runtime.settings.model_copy(update={"database_url": url})
-            )
-        elif not runtime.database.has_home:
+        runtime = mount.runtime.on_database(url)
+        if not runtime.database.has_home:
             raise click.ClickException("There is no database. Set MCP_DATABASE_URL, or pass --url.")
         command(runtime, **options)
 

@@ -22,6 +22,8 @@ def upgrade(runtime: Runtime) -> None:
     for component, steps in components(runtime).items():
         with runtime.database.own_transaction(seconds=LONG_ENOUGH) as transaction:
             applied = migrations.upgrade(transaction, component, steps)
+            if component == "knowledge":
+                runtime.knowledge.adopt_model(transaction)
         click.echo(
             f"{component}: {'upgraded to' if applied else 'already at'} version {len(steps)}"
         )

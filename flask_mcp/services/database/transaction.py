@@ -86,7 +86,7 @@ class Transaction:
     def query(self, sql: str, parameters: Sequence[Any] | None = None) -> list[Any]:
         """The rows, if any, of a statement on the library's own tables."""
         with self._own_statement(sql, parameters) as cursor:
-            return list(cursor.fetchall()) if cursor.description else []
+            return [] if cursor.description is None else list(cursor.fetchall())
 
     def change(self, sql: str, parameters: Sequence[Any] | None = None) -> int:
         """The number of rows that a statement on the library's own tables changed."""

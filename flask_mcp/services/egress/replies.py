@@ -14,13 +14,19 @@ from flask_mcp.services.egress.client import upstream_error
 ErrorMap = Callable[[httpx2.Response, str], ToolError | None]
 
 
+def check_status(response: httpx2.Response, error_map: ErrorMap | None = None) -> None:
+    if response.is_success:
+        return
+    if error_map and (mapped := error_map(response, response.text)) is not None:
+        raise mapped
+    status = response.status_code
+    message = f"{response.url.host} answered HTTP {status}."
+    raise upstream_error(message, retryable=status == 429 or status >= 500, status=status)
+
+
 def json_of(response: httpx2.Response, schema: Any, error_map: ErrorMap | None) -> Any:
+    check_status(response, error_map)
     host, status = response.url.host, response.status_code
-    if not response.is_success:
-        if error_map and (mapped := error_map(response, response.text)) is not None:
-            raise mapped
-        passing = status == 429 or status >= 500
-        raise upstream_error(f"{host} answered HTTP {status}.", retryable=passing, status=status)
     try:
         value = None if status == 204 else response.json()
     except (ValueError, RecursionError):

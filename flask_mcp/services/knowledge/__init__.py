@@ -1,0 +1,1 @@
+"""A knowledge base for each user, in PostgreSQL with pgvector. The core never imports it."""
