@@ -26,7 +26,7 @@ NATIVE_THREADS = 64
 
 
 class Task(Protocol):
-    def join(self) -> object: ...
+    def join(self, timeout: float | None = None) -> object: ...
 
 
 class PerProcess(Generic[T]):
@@ -60,6 +60,13 @@ def spawn(work: Callable[[], object]) -> Task:
     thread = threading.Thread(target=work, name="flask-mcp", daemon=True)
     thread.start()
     return thread
+
+
+def brief_lock() -> AbstractContextManager[object]:
+    """For a block that never waits. gevent's own locks are written in Python, and slower."""
+    lock: AbstractContextManager[object]
+    lock = _unpatched("allocate_lock")() if under_gevent() else threading.Lock()
+    return lock
 
 
 def sleep(seconds: float) -> None:

@@ -128,7 +128,7 @@ def test_a_hidden_thing_answers_exactly_as_a_missing_one(mcp, serve, era):
     for server in (mcp, bare):
         server.resource("x://other", description="R.", name="r")(lambda: "")
         server.prompt(lambda: "", name="other", description="P.")
-        server.completion(list)
+        server.completion(lambda: ["a"])
     mcp.tool(lambda: "t", name="it", description="T.", visible=fail, scopes=["s"], stream=True)
     mcp.prompt(lambda: "p", name="it", description="P.", visible=lambda user: user.id == "root")
     mcp.resource("x://it", description="R.", name="r", visible=lambda user: user.id == "root")(

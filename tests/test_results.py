@@ -162,6 +162,13 @@ def test_a_result_that_breaks_its_schema_is_an_error(give, output, value):
     assert give(value, output).error["code"] == "INTERNAL_ERROR"
 
 
+def test_an_alias_reads_the_attribute_that_it_names(give):
+    class Public(BaseModel):
+        id: str = Field(validation_alias="slug")
+
+    assert give(SimpleNamespace(id="private", slug="public"), Public).value == {"id": "public"}
+
+
 def test_a_subclass_shows_only_the_declared_fields(give):
     class Private(Item):
         password: str
@@ -240,6 +247,7 @@ class Mixed(TypedDict):
     amount: Decimal
     raw: bytes
     points: list[Point]
+    first_name: Annotated[str, Field(alias="firstName")]
     more: dict[str, Any]
 
 
@@ -255,6 +263,7 @@ MIXED = st.fixed_dictionaries(
         "at": st.datetimes(timezones=st.none() | st.just(dt.UTC)),
         "amount": st.decimals(allow_nan=False, allow_infinity=False),
         "raw": st.binary(),
+        "first_name": st.text(max_size=2),
         "points": st.lists(st.builds(Point, st.integers()), max_size=2),
         "more": st.dictionaries(st.text(max_size=3), json_values, max_size=2),
     }

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flask_mcp import Context, ToolError, Toolkit, User
+from flask_mcp.services.redaction import Redactor
 from tests.support.processes import flask
 
 SET = ("secret", "set", "kit", "KEY", "--from-stdin")
@@ -175,3 +176,18 @@ def test_redaction_never_corrupts_real_data(mcp, kit, serve, secret, text):
     kit.tool(lambda: {"number": 12345678, "text": "no. 12345678"}, name="data", description="T.")
     result = mcp.test_client(serve(mcp).app, User(1), secrets={"KEY": secret}).call("kit__data")
     assert result.structured == json.loads(result.text) == {"number": 12345678, "text": text}
+
+
+def test_redacting_a_document_equals_redacting_each_of_its_strings():
+    secrets = ["12345678", 'ab"cd\\efg', "-+-+-+-+"]
+    texts = st.lists(st.sampled_from([*secrets, '"', "\\", "x", "efg"]), max_size=4).map("".join)
+    values = st.recursive(texts | st.just(12345678), lambda inner: st.lists(inner, max_size=4))
+
+    @given(values, st.sets(st.sampled_from(secrets), min_size=1))
+    def check(value, known):
+        redactor = Redactor()
+        for secret in known:
+            redactor.add(secret)
+        assert json.loads(redactor.result(json.dumps(value).encode())) == redactor.value(value)
+
+    check()

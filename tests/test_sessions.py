@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import sqlalchemy as sa
-from flask import Flask
+from flask import Flask, g
 from flask_sqlalchemy import SQLAlchemy
 from pydantic import create_model
 from sqlalchemy import orm
@@ -53,7 +53,7 @@ def build(db, kind, adopt=True, pool_size=1):
         mcp.tool(tool, name=(name := next(names)), description="T.", mutating=mutating, **options)
         return Wire(app).as_user(user).call(name)
 
-    return SimpleNamespace(mcp=mcp, session=session, run=run)
+    return SimpleNamespace(mcp=mcp, flask=app, session=session, run=run)
 
 
 @pytest.fixture(params=["flask-sqlalchemy", "plain"])
@@ -185,3 +185,22 @@ def test_other_binds_can_be_read_but_not_written(db, cluster):
         lambda: extension.session.add(Log(id=1)), name="write", description="T.", mutating=True
     )
     assert Wire(app).call("write").error and Wire(app).call("read").value == "0"
+
+
+def test_an_exposed_view_leaves_the_user_usable_for_the_outer_request(db, kind):
+    app = build(db, kind)
+
+    @app.flask.post("/notes")
+    def add_note():
+        """Add a note."""
+        app.session.add(Note(text="committed", owner=g.mcp_user.id))
+        app.session.commit()
+        app.session.add(Note(text="left for teardown to drop"))
+        return "", 204
+
+    app.flask.after_request(
+        lambda response: response.headers.add("X-User", g.mcp_user.id) or response
+    )
+    app.mcp.expose("add_note")
+    answer = Wire(app.flask).call("add_note")
+    assert (answer.value, answer.headers["X-User"], texts(db)) == ("Done.", "ann", ["committed"])

@@ -122,7 +122,8 @@ def test_the_core_loads_no_extra_and_installs_no_audit_hook():
         mcp = flask_mcp.MCP(app := flask.Flask("x"), public=True)
         mcp.tool(lambda: 1, name="t", description="T.", output=int)
         assert mcp.test_client(app).call("t").structured == {"result": 1}
-        heavy = "sqlalchemy gevent limits numpy jsonschema_rs flask_mcp.services.knowledge".split()
+        heavy = "sqlalchemy gevent limits numpy jsonschema_rs jwt httpcore2".split()
+        heavy.append("flask_mcp.services.knowledge")
         print([name for name in heavy if name in sys.modules])"""
     run = subprocess.run(
         [sys.executable, "-c", script], env=environment(), capture_output=True, text=True

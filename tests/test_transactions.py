@@ -414,3 +414,23 @@ def test_without_a_database_the_log_names_the_setting(mcp, serve, log):
 
     assert serve(mcp).call("query").error["code"] == "INTERNAL_ERROR"
     assert "MCP_DATABASE_URL" in log.text
+
+
+@pytest.mark.parametrize("source", ["pool", "session"])
+def test_a_hook_around_the_call_cannot_leave_a_connection_open(bench):
+    seen = []
+
+    @bench.mcp.around_call
+    @contextmanager
+    def hook(ctx):
+        if ctx.name == "0":
+            add(ctx, "a")
+            raise ToolError("Not today.")
+        yield
+        ctx.on_commit(lambda: seen.append("at once"))
+        with pytest.raises(RuntimeError, match="has ended"):
+            add(ctx, "b")
+        seen.append("refused")
+
+    assert bench.run(lambda ctx: "ok").error and bench.run(lambda ctx: "ok").value == "ok"
+    assert (seen, bench.things()) == (["at once", "refused"], [])

@@ -114,6 +114,28 @@ def test_a_tool_and_a_view_that_want_one_row_do_not_freeze_the_worker(server, db
     assert db.value("SELECT name FROM things") == "row tool view"
 
 
+def test_tools_work_under_the_sdks_async_middleware_on_gevent(db, era):
+    def calls(name):
+        wire = Wire(server.url, era).as_user(name)
+        return wire.call("plain").value, wire.call("later", name=name).value
+
+    with (
+        gunicorn(APP, "-k gevent", DATABASE_URL=db.url, SDK_MIDDLEWARE="1") as server,
+        ThreadPoolExecutor(8) as pool,
+    ):
+        assert list(pool.map(calls, "abcdefgh")) == [(f"{n} {n} {n}",) * 2 for n in "abcdefgh"]
+
+
+def test_a_body_past_the_limit_is_refused_before_it_is_sent(server):
+    answer = Wire(server.url).send(b"{", {"Content-Length": str(4 * 1024 * 1024 + 1)})
+    assert (answer.status, answer.json["error"]["code"]) == (413, -32600)
+
+
+@on_gevent
+def test_a_query_that_a_tool_left_running_does_not_freeze_the_worker(server):
+    assert Wire(server.url).call("careless").error and Wire(server.url).call("backend").value
+
+
 def test_a_silent_database_is_not_waited_for_under_gevent(db, cluster):
     settings = {"FLASK_MCP_TIMEOUT": "0.5", "FLASK_MCP_DATABASE_POOL_TIMEOUT": "0.3"}
     with Proxy(cluster.port) as proxy:

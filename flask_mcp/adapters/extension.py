@@ -198,8 +198,7 @@ class MCP(toolkits.Decorators):
         url: str | None = None,
     ) -> TestClient:
         """A client that calls this server in process, as `user` or with `token`."""
-        with app.app_context():
-            stand_ins = StandIns(None if user is None else Caller(user), secrets, transport)
+        stand_ins = StandIns(None if user is None else Caller(user), secrets, transport)
         return TestClient(app, url or self._mount(app).path, stand_ins, token, answer)
 
     def _add(self, operation: Operation) -> None:

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from flask import Flask, Request, Response
+from flask import Flask, Response, after_this_request
 from flask.blueprints import BlueprintSetupState
 from flask.globals import app_ctx, request_ctx
 from werkzeug.routing import Rule
+from werkzeug.wrappers import Request
 
 from flask_mcp.adapters import host, responses
 from flask_mcp.adapters.expose import ExposedView
@@ -23,7 +25,9 @@ from flask_mcp.transport.exchange import Exchange
 from flask_mcp.transport.kernel import Kernel
 from flask_mcp.transport.replies import Events, Refusal, Reply
 
-_EXCHANGE = "flask_mcp.exchange"
+# An attribute of the request context. In the environ it would be a cycle, and outlive the request.
+_ADMITTED = "flask_mcp_admitted"
+_HEADERS_OF_A_REFUSAL = ("retry-after", "www-authenticate")
 # All of them, so that a 405 is ours to word, and never the app's HTML page.
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE")
 
@@ -54,10 +58,11 @@ class Mount:
             view.declare(self._app)
 
     def caller(self, request: Request) -> Caller:
-        environ = request.environ
-        known: Caller | None = environ.get(EXPOSED_CALLER)
-        if _EXCHANGE in environ:
-            known = environ[_EXCHANGE][1].caller
+        """Whose request this is, also in a view of the app's own."""
+        mount, exchange = getattr(_request_context(), _ADMITTED, (None, None))
+        known: Caller | None = request.environ.get(EXPOSED_CALLER)
+        if mount is self and exchange is not None:
+            known = exchange.caller
         return known or self.endpoint.auth.caller(request, self.path)
 
     def admit(self, context: Any) -> Response | None:
@@ -66,11 +71,14 @@ class Mount:
         exchange = self.endpoint.admit(request)
         if isinstance(exchange, Reply):
             return self.respond(request, exchange)
-        request.environ[_EXCHANGE] = (self, exchange)
+        setattr(context, _ADMITTED, (self, exchange))
         host.show_caller(self._app, _app_context().g, exchange)
+        if sum(map(len, self._app.before_request_funcs.values())) > 1:
+            after_this_request(partial(self._as_json_rpc, exchange))
         return None
 
-    def answer(self, request: Request, exchange: Exchange) -> Response:
+    def answer(self, exchange: Exchange) -> Response:
+        request = exchange.request
         if self._exposed and not self._exposed[-1].is_declared:
             try:
                 self.declare_exposed_views()
@@ -91,6 +99,19 @@ class Mount:
         return responses.to_response(
             self._app, reply, self.endpoint.origins.headers(request.environ)
         )
+
+    def _as_json_rpc(self, exchange: Exchange, response: Any) -> Any:
+        """One of the app's own hooks may have answered, with a page that is meant for a browser."""
+        if isinstance(response, responses.OurResponse) or response.status_code < 300:
+            return response
+        status, message = response.status_code, "The application refused this request."
+        cause = f"A hook of the app answered with HTTP {status} before the call."
+        if status < 400 or status == 401:
+            refusal = self.endpoint.auth.unauthorized(exchange.request, message, cause)
+        else:
+            kept = [(k, v) for k, v in response.headers if k.lower() in _HEADERS_OF_A_REFUSAL]
+            refusal = Refusal(status, message, headers=kept, for_the_log=cause)
+        return self.respond(exchange.request, self.endpoint.refuse(refusal, exchange))
 
 
 class _Gate:
@@ -150,40 +171,13 @@ def attach(
     if settings.authorization_servers:
         route(WELL_KNOWN + path.rstrip("/"), "metadata", mount.describe, "GET", "OPTIONS")
     gate.isolation.cover(path)
-    app.after_request_funcs.setdefault(blueprint, []).append(_as_json_rpc)
 
 
 def serve(**url_values: Any) -> Response:
     """The view. By now the gate has admitted the request, and the app's own hooks have run."""
-    request = _request_context().request
-    mount, exchange = request.environ[_EXCHANGE]
-    response: Response = mount.answer(request, exchange)
+    mount, exchange = getattr(_request_context(), _ADMITTED)
+    response: Response = mount.answer(exchange)
     return response
-
-
-def _as_json_rpc(response: Response) -> Response:
-    """One of the app's own hooks may have answered, with a page that is meant for a browser."""
-    if isinstance(response, responses.OurResponse) or response.status_code < 300:
-        return response
-    request = _request_context().request
-    if _EXCHANGE not in request.environ:
-        return response
-    mount, exchange = request.environ[_EXCHANGE]
-    status, message = response.status_code, "The application refused this request."
-    exchange.logger.warning(
-        "A hook of the app answered with HTTP %s before the call.",
-        status,
-        extra={"outcome": "refused"},
-    )
-    if status < 400 or status == 401:
-        refusal = mount.endpoint.auth.unauthorized(request, message)
-    else:
-        kept = [
-            (k, v) for k, v in response.headers if k.lower() in ("retry-after", "www-authenticate")
-        ]
-        refusal = Refusal(status, message, headers=kept)
-    replaced: Response = mount.respond(request, refusal.reply(exchange.request_id))
-    return replaced
 
 
 def _check_is_free(app: Flask, path: str, subdomain: str | None, server: Server) -> None:

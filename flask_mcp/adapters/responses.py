@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from contextvars import Context, copy_context
 from functools import cache, partial
 from http import HTTPStatus
-from typing import Any
+from typing import Any, cast
 
 from flask import Flask, Response
 from flask.globals import request_ctx
@@ -49,30 +49,63 @@ class Isolation:
 
 
 class OurResponse(Response):
-    events: Events | None = None
+    """Marks a response as the endpoint's own."""
+
+
+class _LazyResponse(OurResponse):
+    """Becomes a real response only if a hook looks at it. That takes an eighth of a small call."""
+
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+
+    def __getattr__(self, name: str) -> Any:
+        if "_reply" not in vars(self):
+            raise AttributeError(name)
+        self._fill_in()
+        return getattr(self, name)
+
+    def __call__(self, environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
+        if len(vars(self)) > 1 or environ["REQUEST_METHOD"] == "HEAD":
+            if "_reply" in vars(self):
+                self._fill_in()
+            return super().__call__(environ, start_response)
+        reply = self._reply
+        start_response("200 OK", [*reply.headers, ("Content-Length", str(len(reply.body)))])
+        return [reply.body]
+
+    def _fill_in(self) -> None:
+        reply, set_by_hooks = vars(self).pop("_reply"), vars(self).copy()
+        super().__init__(reply.body, reply.status, list(reply.headers))
+        vars(self).update(set_by_hooks)
+
+
+class _StreamResponse(OurResponse):
+    events: Events
     """Not the response's body, so that no `after_request` hook can compress or buffer it."""
 
     def __call__(self, environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
-        if self.events is None:
-            return super().__call__(environ, start_response)
-        start = partial(_start, start_response, self.headers)
+        chunks = _chunks(self.events, partial(_start, start_response, self.headers))
         if _PRIVATE_CONTEXT not in environ:  # Something called the app's insides directly.
-            return list(_chunks(self.events, start))
+            return list(chunks)
         context = request_ctx._get_current_object()  # type: ignore[attr-defined]
         context.push()
         self.call_on_close(partial(context.pop, None))
-        return _Stream(environ[_PRIVATE_CONTEXT], _chunks(self.events, start), self.close)
+        return _Stream(environ[_PRIVATE_CONTEXT], chunks, self.close)
 
 
 def to_response(app: Flask, reply: Reply | Events, headers: Headers) -> Response:
-    kind = _response_class(app.response_class)  # type: ignore[arg-type]
-    if isinstance(reply, Reply):
-        response = kind(reply.body, reply.status, [*reply.headers, *headers])
-        if not reply.body:
-            del response.headers["Content-Type"]
-        return response
-    response = kind(iter(()), 200, [*replies.STREAM_HEADERS, *headers])
-    response.events = reply
+    usual: Any = app.response_class
+    if not isinstance(reply, Reply):
+        stream = _like(usual, _StreamResponse)(iter(()), 200, [*replies.STREAM_HEADERS, *headers])
+        stream.events = reply
+        return cast(Response, stream)
+    if headers:
+        reply.headers = (*reply.headers, *headers)
+    if reply.status == 200 and usual is Response:
+        return _LazyResponse(reply)
+    response: Response = _like(usual, OurResponse)(reply.body, reply.status, list(reply.headers))
+    if not reply.body:
+        del response.headers["Content-Type"]
     return response
 
 
@@ -137,6 +170,6 @@ def _start(start_response: StartResponse, headers: ResponseHeaders, refusal: Rep
 
 
 @cache
-def _response_class(usual: type[Response]) -> type[OurResponse]:
+def _like(usual: type, ours: Any) -> Any:
     """Flask turns any response that is not of the app's own class into one."""
-    return OurResponse if usual is Response else type("Response", (OurResponse, usual), {})
+    return ours if usual is Response else type("Response", (ours, usual), {})

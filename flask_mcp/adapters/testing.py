@@ -8,7 +8,6 @@ from typing import Any
 
 import mcp_types as types
 from flask import Flask
-from flask.testing import EnvironBuilder
 from mcp_types.version import LATEST_MODERN_VERSION
 from werkzeug.test import run_wsgi_app
 
@@ -64,6 +63,8 @@ class TestClient:
     def __init__(
         self, app: Flask, url: str, stand_ins: StandIns, token: str | None, answer: Answerer | None
     ) -> None:
+        from flask.testing import EnvironBuilder  # It brings pdb along, which no worker needs.
+
         self._app = app
         self._answer = answer
         headers = {"Accept": "application/json, text/event-stream"}

@@ -10,24 +10,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import mcp_types as types
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from flask_mcp import sdk
 from flask_mcp.call.scope import Answer, Scope
 from flask_mcp.definitions import schemas
 from flask_mcp.definitions.arguments import invalid, problems_in
-from flask_mcp.definitions.encoding import decode, encode
+from flask_mcp.definitions.core_schemas import adapter_for
+from flask_mcp.definitions.encoding import decode, digest, encode
 from flask_mcp.definitions.errors import LibraryError, Unwind
-from flask_mcp.services.idempotency import digest
 
 Form = type[BaseModel] | dict[str, Any]
 
-_RESULTS: dict[str, TypeAdapter[Any]] = {
-    "elicitation/create": TypeAdapter(types.ElicitResult),
-    "sampling/createMessage": TypeAdapter(
-        types.CreateMessageResult | types.CreateMessageResultWithTools
-    ),
-    "roots/list": TypeAdapter(types.ListRootsResult),
+_RESULTS: dict[str, Any] = {
+    "elicitation/create": types.ElicitResult,
+    "sampling/createMessage": types.CreateMessageResult | types.CreateMessageResultWithTools,
+    "roots/list": types.ListRootsResult,
 }
 
 
@@ -62,7 +60,7 @@ class Question:
 
     def read(self, answer: dict[str, Any]) -> Any:
         try:
-            result = _RESULTS[self.request["method"]].validate_python(answer)
+            result = adapter_for(_RESULTS[self.request["method"]]).validate_python(answer)
             return result if self.form is None else _filled_in(self.form, result)
         except ValidationError as error:
             raise invalid("answer", problems_in(error), "INVALID_ANSWER") from None

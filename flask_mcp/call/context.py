@@ -64,7 +64,10 @@ class Context(Injected):
 
     def on_commit(self, callback: Callable[[], object]) -> None:
         """Run `callback` after the real commit, and not at all if the call fails."""
-        self._call.transaction.callbacks.append(callback)
+        if self._call.has_committed:
+            at_home(callback)
+        else:
+            self._call.transaction.callbacks.append(callback)
 
     @property
     def logger(self) -> logging.LoggerAdapter[logging.Logger]:

@@ -59,7 +59,7 @@ def _known(error: Exception) -> ToolError | None:
 def _for_the_agent(error: ToolError, original: Exception, call: Call) -> ToolError:
     """A copy, as the same error may be raised for many users."""
     redactor = call.scope.redactor
-    shown = Exception.__new__(type(error))
+    shown = type(error).__new__(type(error))
     vars(shown).update(vars(error))
     shown.message = redactor.text(str(error.message))
     shown.details = redactor.value(error.details)
@@ -70,6 +70,8 @@ def _for_the_agent(error: ToolError, original: Exception, call: Call) -> ToolErr
         )
     is_expected = error.severity == "warn"
     shown.__cause__ = error.__cause__ if is_expected else original
-    if error is INTERNAL_ERROR:
+    if original is INTERNAL_ERROR:  # Raised as it is, it would gather every call's traceback.
+        shown.__cause__, original.__traceback__ = original.__cause__, None
+    elif error is INTERNAL_ERROR:
         shown.data = database.hint(original)
     return shown

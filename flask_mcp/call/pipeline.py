@@ -39,6 +39,7 @@ def run(
         _log(call, started, ending)
         raise ending from ending.__cause__
     finally:
+        call.end()
         active_context.reset(token)
     _log(call, started, None)
     return result
@@ -50,8 +51,8 @@ def _authorised(call: Call) -> bytes:
         access.check_scopes(operation, call.scope)
     if operation.powers.secrets:
         call.load_secrets()
-    if call.runtime.server.session is not None and call.scope.orm_session is None:
-        call.runtime.settle_session(call.scope)
+    if call.runtime.server.session is not None:
+        call.join_session()
     attempt = _surrounded if call.runtime.server.around_call else _committed
     if operation.signature.is_async:
         return native_threads.run_with_room_for_a_loop(partial(attempt, call))
@@ -81,27 +82,20 @@ def _surrounded(call: Call) -> bytes:
 
 def _committed(call: Call) -> bytes:
     try:
-        result = _run_and_commit(call) if call.scope.orm_session is None else _with_session(call)
+        if call.session is None:
+            result = _run_and_commit(call)
+        else:
+            with call.session.bound():
+                result = _run_and_commit(call)
     finally:
-        if call.begun is not None:
-            call.begun.close()
-    if call.begun is not None:
-        for callback in call.begun.callbacks:
-            try:
-                at_home(callback)
-            except Exception:
-                call.scope.logger.exception("An on_commit callback failed. The call has committed.")
+        call.end()
+    call.has_committed = True
+    for callback in call.begun.callbacks if call.begun else ():
+        try:
+            at_home(callback)
+        except Exception:
+            call.scope.logger.exception("An on_commit callback failed. The call has committed.")
     return result
-
-
-def _with_session(call: Call) -> bytes:
-    from flask_mcp.services.database.orm import SessionBinding
-
-    scoped, session = call.runtime.server.session, call.scope.orm_session
-    call.session = SessionBinding(scoped, session, call.new_transaction)
-    call.begun = call.session.transaction
-    with call.session.bound():
-        return _run_and_commit(call)
 
 
 def _run_and_commit(call: Call) -> bytes:

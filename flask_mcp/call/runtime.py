@@ -1,4 +1,7 @@
-"""One server in one app: its settings, and the services that its calls share."""
+"""One server in one app: its settings, and the services that its calls share.
+
+A service that costs a worker megabytes is imported on first use.
+"""
 
 import logging
 from collections.abc import Callable
@@ -14,13 +17,13 @@ from flask_mcp.definitions.server import Server
 from flask_mcp.definitions.settings import Settings
 from flask_mcp.services.database import Database
 from flask_mcp.services.database.sources import postgres_dsn
-from flask_mcp.services.egress.client import Pools
 from flask_mcp.services.egress.oauth import Tokens
 from flask_mcp.services.mailbox import Mailbox, PostgresMailbox
 from flask_mcp.services.rate_limits import RateLimits
 from flask_mcp.services.secrets import Secrets
 
 if TYPE_CHECKING:
+    from flask_mcp.services.egress.client import Pools
     from flask_mcp.services.knowledge.base import KnowledgeBase
 
 
@@ -33,7 +36,6 @@ class Runtime:
         self.logger = server.logger or logs.library_logger
         self.database = Database(server, settings)
         self.secrets = Secrets(server, settings, self.database)
-        self.http_pools = Pools()
         self.oauth_tokens = concurrency.PerProcess(Tokens)
         self.rate_limits = concurrency.PerProcess(lambda: RateLimits(settings.rate_limit_storage))
         self.mailbox = concurrency.PerProcess(self._new_mailbox)
@@ -68,6 +70,12 @@ class Runtime:
             if scope.orm_session is None:
                 scope.orm_session = self.server.session()
             orm.settle(scope.orm_session)
+
+    @cached_property
+    def http_pools(self) -> "Pools":
+        from flask_mcp.services.egress.client import Pools
+
+        return Pools()
 
     @cached_property
     def knowledge(self) -> "KnowledgeBase":

@@ -9,7 +9,6 @@ from flask_mcp.call.scope import Scope
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.services.database.transaction import Transaction
 from flask_mcp.services.deadline import Deadline
-from flask_mcp.services.egress.client import Client
 from flask_mcp.services.egress.fetcher import Fetcher
 
 if TYPE_CHECKING:
@@ -24,6 +23,8 @@ class Call:
     asker: Asker | None = None
     secrets: dict[str, str | None] | None = None
     has_changed_upstream = False
+    has_committed = False
+    _has_ended = False
 
     def __init__(
         self,
@@ -45,13 +46,30 @@ class Call:
     def transaction(self) -> Transaction:
         if self.begun is None:
             self.begun = self.new_transaction()
+            if self._has_ended:  # Nothing would close it.
+                self.begun.abandon()
         return self.begun
+
+    def end(self) -> None:
+        """Roll back unless committed. The call's connection is of no use from here on."""
+        was_running, self._has_ended = not self._has_ended, True
+        if was_running and self.begun is not None:
+            self.begun.close()
 
     def new_transaction(self, engine: Any = None, may_write: bool = True) -> Transaction:
         read_only = self.operation.read_only or not may_write
         return self.runtime.database.call_transaction(
             self.scope.caller.user, self.deadline, read_only=read_only, engine=engine
         )
+
+    def join_session(self) -> None:
+        """Make the app's ORM session this call's transaction."""
+        from flask_mcp.services.database.orm import SessionBinding
+
+        self.runtime.settle_session(self.scope)
+        scoped = self.runtime.server.session
+        self.session = SessionBinding(scoped, self.scope.orm_session, self.new_transaction)
+        self.begun = self.session.transaction
 
     def load_secrets(self) -> None:
         """Before the tool runs, so that even those that it never reads are redacted."""
@@ -79,6 +97,8 @@ class Call:
 
     @cached_property
     def fetcher(self) -> Fetcher:
+        from flask_mcp.services.egress.client import Client
+
         runtime, powers = self.runtime, self.operation.powers
         client = Client(
             runtime.http_pools,

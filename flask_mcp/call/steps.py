@@ -10,6 +10,7 @@ from flask_mcp.call.context import active_context
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.call.state import Call
 from flask_mcp.concurrency import at_home, native_threads
+from flask_mcp.definitions.encoding import digest
 from flask_mcp.definitions.errors import Cancelled, timed_out
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.services import idempotency
@@ -50,7 +51,7 @@ def _once_per_key(step: Step, argument: str, call: Call) -> bytes:
         return step(call)
     key, db = _per_user_and_tool(call, arguments[argument]), call.transaction
     ttl = call.runtime.settings.idempotency_ttl
-    if (stored := idempotency.claim(db, key, idempotency.digest(arguments), ttl)) is not None:
+    if (stored := idempotency.claim(db, key, digest(arguments), ttl)) is not None:
         call.scope.is_replay = True
         return stored
     result = step(call)
@@ -84,7 +85,9 @@ def _execute(call: Call) -> bytes:
 
 async def _within(deadline: Deadline, coroutine: Coroutine[Any, Any, Any]) -> Any:
     loop, task = asyncio.get_running_loop(), asyncio.ensure_future(coroutine)
-    deadline.on_cancel(lambda: task.done() or loop.call_soon_threadsafe(task.cancel))
+    deadline.on_cancel(
+        lambda: task.done() or task.cancelling() or loop.call_soon_threadsafe(task.cancel)
+    )
     timeout = asyncio.timeout(deadline.check())
     try:
         async with timeout:
@@ -99,4 +102,4 @@ async def _within(deadline: Deadline, coroutine: Coroutine[Any, Any, Any]) -> An
 
 def _per_user_and_tool(call: Call, detail: Any) -> str:
     identity = call.scope.caller.identity
-    return idempotency.digest(call.runtime.server.name, call.operation.name, *identity, detail)
+    return digest(call.runtime.server.name, call.operation.name, *identity, detail)

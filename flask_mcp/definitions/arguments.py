@@ -52,9 +52,10 @@ class Arguments:
         # Most calls need no repair, and strict validation proves that without a walk in Python.
         try:
             return self._validate(pydantic_core.to_json(arguments), strict=True, extra="forbid")
-        except ValidationError:
-            pass
-        repair = Repair(self._exact, handwritten=False)
+        except ValidationError as error:
+            paths = [each["loc"] for each in error.errors(include_url=False, include_input=False)]
+        sound = arguments.keys() - {path[0] for path in paths} if all(paths) else set()
+        repair = Repair(self._exact, handwritten=False, sound=sound)
         mended = pydantic_core.to_json(repair.arguments(arguments))
         try:
             value = self._validate(mended)

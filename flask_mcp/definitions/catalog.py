@@ -9,6 +9,8 @@ from flask_mcp.definitions.operations import Kind, Operation
 class Catalog:
     def __init__(self) -> None:
         self.by_kind: dict[Kind, dict[str, Operation]] = {k: {} for k in typing.get_args(Kind)}
+        self.pages: dict[typing.Hashable, typing.Any] = {}
+        """Lists as they were last encoded, each with the dict of `by_kind` that it shows."""
         self._watchers: list[Callable[[Operation], None]] = []
 
     def __iter__(self) -> Iterator[Operation]:

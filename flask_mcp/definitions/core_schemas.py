@@ -1,10 +1,12 @@
 """Questions about a type that only pydantic's own description of it can answer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
+
+adapter_for: Callable[[Any], TypeAdapter[Any]] = lru_cache(maxsize=512)(TypeAdapter)
 
 
 @lru_cache(maxsize=1024)
@@ -18,9 +20,9 @@ def needs_our_encoder(schema: Any) -> bool:
     pydantic reads bytes as UTF-8 text, which binary columns are not. A serializer that the
     developer wrote for JSON must still run, as it may be what masks a field.
     """
-    nodes = list(_nodes(schema))
-    may_hold_bytes = any(node.get("type") in ("bytes", "any") for node in nodes)
-    return may_hold_bytes and not any(map(_is_custom_json_serializer, nodes))
+    found = list(nodes(schema))
+    may_hold_bytes = any(node.get("type") in ("bytes", "any") for node in found)
+    return may_hold_bytes and not any(map(_is_custom_json_serializer, found))
 
 
 def _is_custom_json_serializer(node: dict[str, Any]) -> bool:
@@ -28,10 +30,10 @@ def _is_custom_json_serializer(node: dict[str, Any]) -> bool:
     return str(node.get("when_used")).startswith("json") and not module.startswith("pydantic")
 
 
-def _nodes(schema: Any) -> Iterator[dict[str, Any]]:
+def nodes(schema: Any) -> Iterator[dict[str, Any]]:
     if isinstance(schema, dict):
         yield schema
         schema = list(schema.values())
     if isinstance(schema, list | tuple):
         for child in schema:
-            yield from _nodes(child)
+            yield from nodes(child)

@@ -1,5 +1,7 @@
 """Python values as strict JSON."""
 
+import hashlib
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -23,6 +25,11 @@ def encode(value: object) -> bytes:
     except UnicodeEncodeError:
         plain = msgspec.to_builtins(value, enc_hook=_as_known_type)
         return _encoder.encode(map_strings(plain, without_lone_surrogates))
+
+
+def digest(*parts: Any) -> str:
+    """One name for several JSON values. Stored records use it, so it must never change."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:

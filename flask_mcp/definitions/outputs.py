@@ -12,7 +12,7 @@ from flask_mcp.definitions import schemas
 from flask_mcp.definitions.arguments import problems_in
 from flask_mcp.definitions.core_schemas import needs_our_encoder
 from flask_mcp.definitions.encoding import decode, encode
-from flask_mcp.definitions.plain_types import NotPlain, as_plain, plain_type
+from flask_mcp.definitions.plain_types import NotPlain, Plain
 from flask_mcp.definitions.schemas import Problem, Schema
 
 
@@ -21,7 +21,7 @@ class Output:
 
     def __init__(self, declared: Any) -> None:
         self._adapter: TypeAdapter[Any] | None = None
-        self._plain: Any = None
+        self._plain: Plain | None = None
         schema = copy.deepcopy(declared) if isinstance(declared, dict) else self._compile(declared)
         self._is_wrapped = schema.get("type") != "object"
         self.schema: Schema = schemas.wrapped(schema) if self._is_wrapped else schema
@@ -32,7 +32,7 @@ class Output:
         """The value as JSON that passes `schema`. Raises if it cannot be made so."""
         if self._plain is not None:
             try:
-                return self._wrap(encode(as_plain(value, self._plain)))
+                return self._wrap(encode(self._plain.copy(value)))
             except msgspec.ValidationError:
                 pass  # pydantic may yet coerce it, and words the failure if not
         encoded = self._wrap(self._dump(self._adapter, value) if self._adapter else encode(value))
@@ -51,7 +51,7 @@ class Output:
         schema = schemas.for_output(self._adapter.json_schema(mode="serialization"))
         self._dumps_as_python = needs_our_encoder(self._adapter.core_schema)
         try:
-            self._plain = plain_type(self._adapter.core_schema)
+            self._plain = Plain(self._adapter.core_schema)
         except NotPlain:
             self._plain = None
         return schema

@@ -12,6 +12,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from flask_mcp.definitions.core_schemas import nodes
+
 _SCALARS: dict[str, Any] = {
     "any": Any,
     "bool": bool,
@@ -28,7 +30,10 @@ _WITHOUT_EFFECT = {"type", "ref", "metadata", "microseconds_precision"}
 _OF_A_CLASS = {"cls", "schema", "config", "custom_init", "root_model", "frozen"}
 _OF_A_DATACLASS = {"post_init", "fields", "slots"}
 _OF_ITS_FIELDS = {"fields", "model_name", "dataclass_name", "computed_fields", "collect_init_only"}
-_OF_A_FIELD = {"schema", "name", "required", "frozen", "init", "kw_only"}
+_OF_A_FIELD = {"schema", "name", "required", "frozen", "init", "kw_only"} | {
+    "validation_alias",
+    "serialization_alias",
+}
 _HARMLESS_CONFIG = {"title", "from_attributes", "validate_by_name", "validate_by_alias"}
 
 Node = dict[str, Any]
@@ -38,35 +43,42 @@ class NotPlain(Exception):
     pass
 
 
-def plain_type(core_schema: Any) -> Any:
-    """The msgspec type that accepts no more than this pydantic core schema does."""
-    definitions = {each["ref"]: each for each in core_schema.get("definitions", ())}
-    return _twin(core_schema["schema"] if definitions else core_schema, definitions)
+class Plain:
+    """Accepts no more than the pydantic core schema that it is made from."""
+
+    def __init__(self, core_schema: Any) -> None:
+        definitions = {each["ref"]: each for each in core_schema.get("definitions", ())}
+        root = core_schema["schema"] if definitions else core_schema
+        self._twins = [_twin(root, definitions, by_alias=False)]
+        # msgspec reads a dict by its aliases, so renaming is a second step.
+        if any("serialization_alias" in node for node in nodes(core_schema)):
+            self._twins.append(_twin(root, definitions, by_alias=True))
+
+    def copy(self, value: Any) -> Any:
+        """The declared fields of `value`, checked. Raises `msgspec.ValidationError`."""
+        for twin in self._twins:
+            value = msgspec.convert(value, twin, from_attributes=True, builtin_types=_NEVER_PARSED)
+        return value
 
 
-def as_plain(value: Any, twin: Any) -> Any:
-    """Copy the declared fields of `value` into its twin, or raise `msgspec.ValidationError`."""
-    return msgspec.convert(value, twin, from_attributes=True, builtin_types=_NEVER_PARSED)
-
-
-def _twin(node: Node, definitions: dict[str, Node]) -> Any:
+def _twin(node: Node, definitions: dict[str, Node], by_alias: bool) -> Any:
     match kind := node["type"]:
         case "definition-ref" if node["schema_ref"] in definitions:
             _only(node, {"schema_ref"})
             others = {ref: each for ref, each in definitions.items() if ref != node["schema_ref"]}
-            return _twin(definitions[node["schema_ref"]], others)
+            return _twin(definitions[node["schema_ref"]], others, by_alias)
         case "model" | "dataclass" | "typed-dict":
-            return _struct(node, definitions)
+            return _struct(node, definitions, by_alias)
         case "list":
-            item = _twin(node.get("items_schema", {"type": "any"}), definitions)
+            item = _twin(node.get("items_schema", {"type": "any"}), definitions, by_alias)
             return _limited(list[item], node, _LENGTHS, {"items_schema"})  # type: ignore[valid-type]
         case "dict" if node.get("keys_schema", {}).get("type") in (None, "any", "str"):
             _only(node.get("keys_schema", {}), set())
-            item = _twin(node.get("values_schema", {"type": "any"}), definitions)
+            item = _twin(node.get("values_schema", {"type": "any"}), definitions, by_alias)
             return _limited(dict[str, item], node, set(), {"keys_schema", "values_schema"})  # type: ignore[valid-type]
         case "nullable":
             _only(node, {"schema"})
-            return _twin(node["schema"], definitions) | None
+            return _twin(node["schema"], definitions, by_alias) | None
         case "literal" if all(type(each) is str for each in node["expected"]):
             _only(node, {"expected"})
             return Literal[tuple(node["expected"])]
@@ -88,7 +100,7 @@ def _twin(node: Node, definitions: dict[str, Node]) -> Any:
     raise NotPlain
 
 
-def _struct(node: Node, definitions: dict[str, Node]) -> Any:
+def _struct(node: Node, definitions: dict[str, Node], by_alias: bool) -> Any:
     _only(node, _OF_A_CLASS | _OF_A_DATACLASS | {"computed_fields", "extra_behavior"})
     _only(node.get("config", {}), _HARMLESS_CONFIG)
     body = node.get("schema", node)
@@ -103,22 +115,31 @@ def _struct(node: Node, definitions: dict[str, Node]) -> Any:
     named = fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
     if not all(name.isidentifier() and not name.startswith("_") for name in named):
         raise NotPlain
+    aliases = {name: _alias(name, field) for name, field in named.items()}
     return msgspec.defstruct(
         "Plain",
-        [(name, _field(field, definitions)) for name, field in named.items()],
-        rename={name: name for name in named},
+        [(name, _field(field, definitions, by_alias)) for name, field in named.items()],
+        rename={name: aliases[name] if by_alias else name for name in named},
         gc=False,
     )
 
 
-def _field(field: Node, definitions: dict[str, Node]) -> Any:
+def _alias(name: str, field: Node) -> str:
+    """An alias that is more than another spelling may name another attribute of the value."""
+    read_from = field.get("validation_alias", name)
+    if str(read_from).replace("_", "").lower() != name.replace("_", "").lower():
+        raise NotPlain
+    return str(field.get("serialization_alias", name))
+
+
+def _field(field: Node, definitions: dict[str, Node], by_alias: bool) -> Any:
     """Every field of a twin is required. A value that relies on a default goes to pydantic."""
     _only({key: value for key, value in field.items() if value is not False}, _OF_A_FIELD)
     schema = field["schema"]
     if schema["type"] == "default":
         _only(schema, {"schema", "default", "default_factory", "default_factory_takes_data"})
         schema = schema["schema"]
-    return _twin(schema, definitions)
+    return _twin(schema, definitions, by_alias)
 
 
 def _limited(base: Any, node: Node, limits: set[str], parts: set[str] | None = None) -> Any:

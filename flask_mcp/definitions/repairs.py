@@ -1,6 +1,7 @@
 """Mend the ways in which real clients bend a tool's arguments, guided by its schema."""
 
 import difflib
+from collections.abc import Container
 from contextlib import suppress
 from typing import Any
 
@@ -20,9 +21,10 @@ Path = tuple[str | int, ...]
 class Repair:
     """One pass over one call's arguments. What cannot be mended ends up in `problems`."""
 
-    def __init__(self, schema: Schema, *, handwritten: bool) -> None:
+    def __init__(self, schema: Schema, *, handwritten: bool, sound: Container[str] = ()) -> None:
         self._root = schema
         self._handwritten = handwritten
+        self._sound = sound  # arguments that are known to need no repair
         self.problems: list[Problem] = []
 
     def arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -32,6 +34,8 @@ class Repair:
         return self._object(kept, schema, ())
 
     def _value(self, value: Any, schema: Any, path: Path) -> Any:
+        if len(path) == 1 and path[0] in self._sound:
+            return value
         options = self._options(schema)
         types = _types(options)
         if types is None:

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from mcp_types import ContentBlock
-from pydantic import PydanticUserError, TypeAdapter
+from pydantic import PydanticUserError
 
+from flask_mcp.definitions.core_schemas import adapter_for
 from flask_mcp.definitions.encoding import decode, encode
 from flask_mcp.definitions.outputs import Output
 from flask_mcp.definitions.signatures import Signature
 
 CONTENT_TYPES: tuple[type, ...] = typing.get_args(ContentBlock)
-_content: TypeAdapter[ContentBlock] = TypeAdapter(ContentBlock)
 
 Scrub = Callable[[bytes], bytes]
 """Takes secrets out of the strings of a JSON document. Returns the same object if it has none."""
@@ -88,7 +88,11 @@ def content_block(block: Any) -> dict[str, Any]:
         return {"type": "text", "text": block}
     if isinstance(block, dict):
         block = decode(encode(block))  # bytes become the base64 that the protocol wants
-    return _content.validate_python(block).model_dump(by_alias=True, exclude_none=True)
+    return dict(
+        adapter_for(ContentBlock)
+        .validate_python(block)
+        .model_dump(by_alias=True, exclude_none=True)
+    )
 
 
 def _text(text: str) -> bytes:

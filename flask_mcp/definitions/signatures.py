@@ -7,8 +7,6 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-import docstring_parser
-
 # The parameter section in Google, NumPy and Sphinx style. Its text goes into the schema instead.
 _PARAMETER_SECTION = re.compile(
     r"^(?:Args|Arguments|Parameters):\n(?:[ \t]+.*\n|\n(?=[ \t]))+"
@@ -63,6 +61,8 @@ def read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
     sections = "".join(_PARAMETER_SECTION.findall(text))
     if not sections:
         return text.strip(), {}
+    import docstring_parser
+
     parameters = docstring_parser.parse(f"Summary.\n\n{sections}").params
     notes = {p.arg_name: " ".join(p.description.split()) for p in parameters if p.description}
     if not notes:

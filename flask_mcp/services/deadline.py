@@ -1,6 +1,5 @@
 """When a call must stop: at its deadline, or when its client cancels it."""
 
-import threading
 from collections.abc import Callable
 from time import monotonic
 
@@ -10,16 +9,18 @@ from flask_mcp.definitions.errors import Cancelled, timed_out
 class Cancellation:
     def __init__(self) -> None:
         self.requested = False
-        self._lock = threading.Lock()
         self._interrupts: list[Callable[[], object]] = []
 
     def on_request(self, interrupt: Callable[[], object]) -> None:
         self._interrupts.append(interrupt)
 
     def request(self) -> None:
-        with self._lock:
-            already, self.requested = self.requested, True
-        for interrupt in () if already else self._interrupts:
+        self.requested = True
+        self.repeat()
+
+    def repeat(self) -> None:
+        """An interrupt is lost on a query that is only about to start, so it is sent again."""
+        for interrupt in self._interrupts if self.requested else ():
             interrupt()
 
 

@@ -1,18 +1,11 @@
 """Results of keyed calls, stored in the transaction of the call itself."""
 
-import hashlib
-import json
 import time
-from typing import Any
 
 from flask_mcp.definitions.errors import LibraryError
 from flask_mcp.services.database.transaction import Transaction
 
 _PRUNE_BATCH = 5000
-
-
-def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def claim(db: Transaction, key: str, arguments: str, ttl: float) -> bytes | None:

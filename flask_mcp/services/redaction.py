@@ -1,6 +1,7 @@
 """Take the secrets that one request knows out of whatever it says."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from flask_mcp.definitions.encoding import decode, encode, map_strings
@@ -36,15 +37,38 @@ class Redactor:
 
     def result(self, document: bytes) -> bytes:
         """Redact the strings of a JSON document. Gives the same object back if it was clean."""
-        suspects = [
-            secret
-            for secret, part in self._anchors.items()
-            if len(secret) >= MIN_LENGTH_IN_RESULTS and part.encode() in document
-        ]
-        if not suspects or not _pattern(suspects).search(document.decode()):
+        suspects = {
+            secret: anchor.encode()
+            for secret, anchor in self._anchors.items()
+            if len(secret) >= MIN_LENGTH_IN_RESULTS and anchor.encode() in document
+        }
+        if not suspects:
             return document
-        search = _pattern(suspects).sub
-        return encode(map_strings(decode(document), lambda text: search(MARKER, text)))
+        pattern, pieces, done = _pattern(list(suspects)), [], 0
+        for start, end in sorted(
+            {s for a in suspects.values() for s in _strings_with(a, document)}
+        ):
+            redacted, count = pattern.subn(MARKER, decode(document[start:end]))
+            if count:
+                pieces += [document[done:start], encode(redacted)]
+                done = end
+        return b"".join([*pieces, document[done:]]) if pieces else document
+
+
+def _strings_with(anchor: bytes, document: bytes) -> Iterator[tuple[int, int]]:
+    """Where the strings that hold `anchor` are. Parsing a large document would take far longer."""
+    quotes = document.replace(b"\\\\", b"..").replace(b'\\"', b"..")  # each one left is a delimiter
+    outside = 0
+    while (found := document.find(anchor, outside)) >= 0:
+        if quotes.count(b'"', outside, found) % 2:
+            start, outside = quotes.rfind(b'"', 0, found), quotes.index(b'"', found) + 1
+            yield start, outside
+        elif (start := quotes.find(b'"', found)) >= 0:  # It is not in a string. Try the next one.
+            outside = quotes.index(b'"', start + 1) + 1
+            if anchor in document[start:outside]:
+                yield start, outside
+        else:
+            return
 
 
 def _replace(text: str, secrets: list[str]) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 
 from flask_mcp.definitions.errors import LibraryError
 from flask_mcp.definitions.powers import Powers
@@ -32,9 +31,10 @@ class Secrets:
             return values | self.vault.read(db, powers.id, unset, caller.identity)
 
     def how_to_set(self, toolkit: str, name: str) -> str:
+        command = f"flask mcp secret set {toolkit} {name}"
         if self.vault is not None:
-            return shlex.join(["flask", "mcp", "secret", "set", toolkit, name])
-        return f"export {variable(toolkit, name)}=..."
+            return command
+        return f"export {variable(toolkit, name)}=... or, with a vault, {command}"
 
     def missing(self, toolkit: str, name: str) -> LibraryError:
         return LibraryError(

@@ -2,6 +2,7 @@
 
 import threading
 from collections import deque
+from time import monotonic
 from typing import Generic, TypeVar
 
 from flask_mcp import concurrency
@@ -9,12 +10,14 @@ from flask_mcp import concurrency
 T = TypeVar("T")
 
 CAPACITY = 128
+_BURST = 0.002  # seconds within which events are left to go out together
 
 
 class Channel(Generic[T]):
     def __init__(self) -> None:
         self._items: deque[T] = deque()
-        self._changed = threading.Condition(threading.Lock())
+        self._changed = threading.Condition()
+        self._next_turn = 0.0
         self.is_closed = False
 
     def put(self, item: T, seconds: float) -> bool:
@@ -24,7 +27,9 @@ class Channel(Generic[T]):
                 return False
             self._items.append(item)
             self._changed.notify_all()
-        concurrency.give_way()  # A busy tool would otherwise keep its events to itself.
+        if monotonic() > self._next_turn:  # A busy greenlet would keep its events to itself.
+            concurrency.give_way()
+            self._next_turn = monotonic() + _BURST
         return True
 
     def take(self, seconds: float) -> list[T]:

@@ -66,7 +66,7 @@ class Endpoint:
                 requests.check_shape(message)
                 version = requests.revision(environ, message, self._kernel.sdk_server)
         except Refusal as refusal:
-            return self._refuse(refusal, self._scope(request, caller, request_id))
+            return self.refuse(refusal, self._scope(request, caller, request_id))
         exchange = Exchange(self.runtime, self._seals, request, caller, message, version, accepts)
         exchange.stand_ins = stand_ins
         return exchange
@@ -157,9 +157,9 @@ class Endpoint:
             )
             status = 503 if exchange.method is None else 200
             return Refusal(status, "Internal error", code=INTERNAL_ERROR).reply(exchange.request_id)
-        return self._refuse(refusal, exchange)
+        return self.refuse(refusal, exchange)
 
-    def _refuse(self, refusal: Refusal, scope: Scope) -> Reply:
+    def refuse(self, refusal: Refusal, scope: Scope) -> Reply:
         if not scope.is_logged:
             level = logging.ERROR if refusal.status >= 500 else logging.INFO
             if refusal.for_the_log:

@@ -15,9 +15,9 @@ from flask_mcp import sdk
 from flask_mcp.call.asking import MissingCapability
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.call.scope import Scope
+from flask_mcp.definitions.encoding import digest
 from flask_mcp.definitions.errors import LibraryError, timed_out
 from flask_mcp.definitions.users import Caller
-from flask_mcp.services.idempotency import digest
 from flask_mcp.transport import replies
 from flask_mcp.transport.channel import Channel
 from flask_mcp.transport.requests import Accepts, is_concurrent

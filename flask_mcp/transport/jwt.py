@@ -1,12 +1,10 @@
-"""A token loader for the JWTs of an identity provider."""
+"""A token loader for the JWTs of an identity provider. PyJWT is imported only if it is used."""
 
 import logging
 import threading
 from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any, TypeVar
-
-import jwt
 
 from flask_mcp.concurrency import PerProcess
 from flask_mcp.definitions.users import User, scope_set
@@ -70,9 +68,13 @@ class JWTVerifier:
 
     def verify(self, token: str) -> tuple[Any, frozenset[str]]:
         """The token's user, or `None`, and the scopes that the token grants."""
+        import jwt
+
         audience = self._audience() if callable(self._audience) else self._audience
         try:
             key = self._key or self._key_set().find(jwt.get_unverified_header(token).get("kid"))
+            if key is None:
+                raise jwt.InvalidKeyError("unknown key id")
             claims = jwt.decode(
                 token,
                 key,
@@ -92,6 +94,8 @@ class JWTVerifier:
 
 class _KeySet:
     def __init__(self, url: str) -> None:
+        import jwt
+
         self._client = jwt.PyJWKClient(url, cache_jwk_set=False, timeout=5)
         self._lock = threading.Lock()
         self._keys: dict[str | None, Any] = {}
@@ -110,9 +114,11 @@ class _KeySet:
             return self._keys[key_id]
         if self._failure is not None:
             raise OSError(f"The signing keys could not be fetched: {self._failure}")
-        raise jwt.InvalidKeyError("unknown key id")
+        return None
 
     def _refresh(self, key_id: str | None) -> None:
+        import jwt
+
         is_fresh = monotonic() <= self._fresh_until
         if (is_fresh and key_id in self._keys) or monotonic() < self._paused_until:
             return

@@ -1,5 +1,6 @@
 """Paged lists of what a caller may see, joined from entries that were encoded once."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -22,24 +23,33 @@ _FRESH_FOR_MS = 60_000
 
 
 def _list(kind: Kind, exchange: Exchange, params: dict[str, Any]) -> dict[str, Any]:
+    catalog, cursor = exchange.runtime.server.catalog, params.get("cursor")
+    named, size = catalog.by_kind[kind], exchange.runtime.settings.page_size
+    kept = catalog.pages.get((kind, size, cursor))
+    if kept is None or kept[0] is not named:
+        is_personal = any(each.visible is not None for each in named.values())
+        kept = (named, *_page(kind, exchange, named.values(), cursor, is_personal))
+        if not is_personal:
+            catalog.pages[kind, size, cursor] = kept
+    return complete_result(exchange, dict(kept[1]), kept[2])
+
+
+def _page(
+    kind: Kind, exchange: Exchange, all: Iterable[Operation], cursor: str | None, is_personal: bool
+) -> tuple[dict[str, Any], bytes]:
     server, size = exchange.runtime.server, exchange.runtime.settings.page_size
-    everything = server.catalog.by_kind[kind].values()
-    listed = [
-        each for each in everything if each.visible is None or access.is_visible(each, exchange)
-    ]
-    listed = in_order(listed, server)
-    start = _position(params.get("cursor"), len(listed))
-    entries = b",".join([each.encoded_listing for each in listed[start : start + size]])
-    # A shared cache may serve a public list to anyone, with or without a token.
-    is_public = server.public and all(each.visible is None for each in everything)
+    listed = in_order([each for each in all if access.is_visible(each, exchange)], server)
+    start = _position(cursor, len(listed), size)
     fields: dict[str, Any] = {
         FIELDS[kind]: [],
         "ttlMs": _FRESH_FOR_MS,
-        "cacheScope": "public" if is_public else "private",
+        # A shared cache may serve a public list to anyone, with or without a token.
+        "cacheScope": "public" if server.public and not is_personal else "private",
     }
     if start + size < len(listed):
         fields["nextCursor"] = str(start + size)
-    return complete_result(exchange, fields, b'{"%b":[%b]}' % (FIELDS[kind].encode(), entries))
+    entries = b",".join([each.encoded_listing for each in listed[start : start + size]])
+    return fields, b'{"%b":[%b]}' % (FIELDS[kind].encode(), entries)
 
 
 def in_order(operations: list[Operation], server: Server) -> list[Operation]:
@@ -50,10 +60,10 @@ def in_order(operations: list[Operation], server: Server) -> list[Operation]:
     return first + rest[: None if cap is None else max(0, cap - len(first))]
 
 
-def _position(cursor: str | None, length: int) -> int:
+def _position(cursor: str | None, length: int, size: int) -> int:
     if not cursor:
         return 0
-    if len(cursor) < 10 and cursor.isdecimal() and int(cursor) <= length:
+    if cursor in map(str, range(0, length + 1, size)):
         return int(cursor)
     raise sdk.MCPError(INVALID_PARAMS, "Invalid cursor")
 

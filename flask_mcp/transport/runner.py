@@ -1,7 +1,9 @@
 """Runs the SDK's async kernel for one sync request."""
 
+import math
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import copy_context
+from time import monotonic
 from typing import Any, NoReturn, TypeVar
 
 from mcp_types import CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY
@@ -28,20 +30,18 @@ class Runner:
     def __init__(self, server: sdk.Server) -> None:
         self._server = server
         self._tracing = list(server.middleware)
-        self._is_tracing = False
+        self._next_look = 0.0
         server.middleware.clear()  # OpenTelemetry's, which costs time even with no tracer
-        self._sync_handlers = {id(server.get_request_handler(m)) for m in _THE_KERNELS_OWN}
-        self._entries = [server.get_request_handler(method) for method in _THE_KERNELS_OWN]
+        self._trusted = {method: server.get_request_handler(method) for method in _THE_KERNELS_OWN}
         self._shared: dict[str, sdk.ServerRunner[Any]] = {}
 
     def trust(self, method: str) -> None:
         """Note that the present handler of `method` is ours, and never suspends."""
-        entry = self._server.get_request_handler(method)
-        self._entries.append(entry)
-        self._sync_handlers.add(id(entry))
+        self._trusted[method] = self._server.get_request_handler(method)
 
     def request(self, exchange: Exchange, method: str) -> dict[str, Any]:
-        self._trace_if_configured()
+        if monotonic() > self._next_look:
+            self._look_for_a_tracer()
         channel: Any = _Dispatch(exchange)
         params = exchange.message.get("params")
         if not self._is_all_ours(method):
@@ -49,12 +49,11 @@ class Runner:
                 exchange, lambda kernel: kernel.on_request(channel, method, params)
             )
         exchange.may_splice = True
-        # Our handlers keep nothing on the connection. The handshake does.
-        kernel = None if method == "initialize" else self._shared.get(exchange.version)
-        if kernel is None:
+        # Our handlers keep nothing on the connection, so they share one. The handshake does.
+        if method == "initialize":
             kernel = self._kernel(exchange, None, None)
-            if method != "initialize":
-                self._shared[exchange.version] = kernel
+        elif (kernel := self._shared.get(exchange.version)) is None:  # type: ignore[assignment]
+            kernel = self._shared[exchange.version] = self._kernel(exchange, None, None)
         return _step(kernel.on_request(channel, method, params))  # type: ignore[arg-type]
 
     def notify(self, exchange: Exchange, method: str) -> None:
@@ -68,15 +67,15 @@ class Runner:
         server = self._server
         if server.extensions or (server.middleware and server.middleware != self._tracing):
             return False
-        return id(server.get_request_handler(method)) in self._sync_handlers
+        return server.get_request_handler(method) is self._trusted.get(method)
 
-    def _trace_if_configured(self) -> None:
-        if (
-            not self._is_tracing
-            and type(trace.get_tracer_provider()) is not trace.ProxyTracerProvider
-        ):
-            self._is_tracing = True
-            self._server.middleware[:0] = self._tracing
+    def _look_for_a_tracer(self) -> None:
+        if type(trace.get_tracer_provider()) is trace.ProxyTracerProvider:
+            self._next_look = monotonic() + 1
+        else:
+            self._next_look = math.inf
+            others = [each for each in self._server.middleware if each not in self._tracing]
+            self._server.middleware[:] = [*self._tracing, *others]
 
     def _kernel(self, exchange: Exchange, client: Any, capabilities: Any) -> sdk.ServerRunner[Any]:
         connection = sdk.Connection.from_envelope(exchange.version, client, capabilities)

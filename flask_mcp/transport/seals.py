@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from flask_mcp import sdk
-from flask_mcp.services.idempotency import digest
+from flask_mcp.definitions.encoding import digest
 
 Keys = Callable[[], Sequence[str | bytes]]
 """Gives the app's `SECRET_KEY`, then its fallbacks. An app may set them after the extension."""

@@ -28,13 +28,17 @@ def converse(exchange: Exchange, attempt: Attempt, asked: InputNeeded | None = N
     runs_beside = asked is None
     exchange.runtime.settle_session(exchange)
     try:
-        with _cancellable(exchange):
+        with _cancellable(exchange) as cancellation:
             while True:
                 if asked is not None:
                     exchange.runtime.settle_session(exchange)
                     yield from questions.ask_on_stream(exchange, asked)
                 try:
-                    reply = (yield from _beside(exchange, attempt)) if runs_beside else attempt()
+                    reply = (
+                        (yield from _beside(exchange, attempt, cancellation))
+                        if runs_beside
+                        else attempt()
+                    )
                     break
                 except InputNeeded as needed:
                     asked = needed
@@ -59,7 +63,9 @@ def forward_cancellation(exchange: Exchange) -> None:
         exchange.logger.warning("A cancellation was not passed on: %s", error)
 
 
-def _beside(exchange: Exchange, attempt: Attempt) -> Generator[bytes, None, Reply]:
+def _beside(
+    exchange: Exchange, attempt: Attempt, cancellation: Cancellation
+) -> Generator[bytes, None, Reply]:
     channel: Channel[bytes] = Channel()
     exchange.channel = channel if exchange.accepts.stream else None
     outcome: list[Reply | BaseException] = []
@@ -72,35 +78,36 @@ def _beside(exchange: Exchange, attempt: Attempt) -> Generator[bytes, None, Repl
         finally:
             channel.close()
 
+    heartbeat = exchange.runtime.settings.heartbeat
     worker = concurrency.spawn(partial(copy_context().run, work))
     try:
-        while (
-            events := channel.take(exchange.runtime.settings.heartbeat)
-        ) or not channel.is_closed:
+        while (events := channel.take(heartbeat)) or not channel.is_closed:
+            cancellation.repeat()
             yield b"".join(events) or replies.HEARTBEAT
         if events := channel.take(0):  # queued just as it closed
             yield b"".join(events)
     finally:
         # In 2026 a hang-up cancels the call. In 2025 it does not, and the tool runs to its end.
-        if exchange.is_modern and exchange.cancellation is not None and not outcome:
-            exchange.cancellation.request()
+        cancellation.requested |= exchange.is_modern and not outcome
         channel.close()
-        worker.join()
+        while not outcome:
+            cancellation.repeat()
+            worker.join(heartbeat)
     if isinstance(ending := outcome.pop(), BaseException):
         raise ending
     return ending
 
 
 @contextmanager
-def _cancellable(exchange: Exchange) -> Iterator[None]:
+def _cancellable(exchange: Exchange) -> Iterator[Cancellation]:
     cancellation = exchange.cancellation = Cancellation()
     if exchange.mcp_session is None:
-        yield
+        yield cancellation
         return
     mailbox, topic = exchange.runtime.mailbox(), exchange.topic("cancel", exchange.request_id)
     with mailbox.receiving(topic, lambda _: concurrency.spawn(cancellation.request)):
         _recall_level(exchange)
-        yield
+        yield cancellation
 
 
 def _recall_level(exchange: Exchange) -> None:

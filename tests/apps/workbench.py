@@ -92,6 +92,13 @@ def query(sql: str) -> str:
     return str(value(sql))
 
 
+@mcp.tool
+def careless(ctx: Context) -> None:
+    """Return while a query of the call's is still running."""
+    threading.Thread(target=ctx.db.execute, args=["SELECT pg_sleep(1)"]).start()
+    time.sleep(0.1)
+
+
 @mcp.tool(mutating=True, stream=True)
 def streamed_query(ctx: Context, name: str, sql: str = "SELECT 1") -> str:
     """Write, say so, then run SQL."""
@@ -152,11 +159,13 @@ def query_in_a_view():
         return "done"
 
 
-@app.get("/threads")
-def count_threads():
-    return str(len(os.listdir("/proc/self/task")))
+async def pass_through(context, call_next):
+    await asyncio.sleep(0)
+    return await call_next(context)
 
 
+if os.environ.get("SDK_MIDDLEWARE"):
+    mcp.sdk_server.middleware.append(pass_through)
 if os.environ.get("QUERY_AT_IMPORT"):
     print(
         "parent",

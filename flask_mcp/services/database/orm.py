@@ -75,13 +75,15 @@ class SessionBinding:
         pinned = self._scoped.registry.pinned
         token = pinned.set(session)
         session.get_bind, session.dispatch.after_commit = self._get_bind, self._defer
+        # A view's teardown would otherwise detach the user, whom the outer request still needs.
+        session.close = session.rollback
         try:
             yield
         except BaseException:
             self._discard()
             raise
         finally:
-            del session.get_bind
+            del session.get_bind, session.close
             session.dispatch.after_commit = self._after_commit
             pinned.reset(token)
             self._other_binds.close()
@@ -92,6 +94,7 @@ class SessionBinding:
 
     def prepare(self) -> None:
         """Let the session commit. Only the transaction's own commit is then left."""
+        self.transaction.is_about_to_commit = True
         if self._session.in_transaction():
             self._session.commit()
         for connection in self._connections.values():

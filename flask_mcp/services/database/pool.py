@@ -3,10 +3,10 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
+from flask_mcp import concurrency
 from flask_mcp.definitions.errors import LibraryError
 from flask_mcp.services.deadline import Deadline
 
@@ -21,7 +21,7 @@ class Pool:
         self._connect = connect
         self._timeout = timeout
         self._pid = os.getpid()
-        self._lock = threading.Lock()
+        self._lock = concurrency.brief_lock()
         self._slots: list[Any] = [None] * size
         self._waiters: deque[_Waiter] = deque()
 
@@ -30,17 +30,15 @@ class Pool:
             for connection in filter(None, self._slots):
                 connection.close()
 
-    @contextmanager
-    def lease(self, deadline: Deadline) -> Iterator[Any]:
-        connection = self._take(min(self._timeout, deadline.check()))
+    def take(self, deadline: Deadline) -> Any:
+        connection = self._take_slot(min(self._timeout, deadline.check()))
         try:
-            if connection is None:
-                connection = self._connect(min(self._timeout, deadline.check()))
-            yield connection
-        finally:
-            self._give_back(None if getattr(connection, "closed", False) else connection)
+            return connection or self._connect(min(self._timeout, deadline.check()))
+        except BaseException:
+            self.give_back(None)
+            raise
 
-    def _take(self, seconds: float) -> Any:
+    def _take_slot(self, seconds: float) -> Any:
         with self._lock:
             if self._slots:
                 return self._slots.pop()
@@ -64,9 +62,10 @@ class Pool:
             if waiter in self._waiters:
                 self._waiters.remove(waiter)
                 return
-        self._give_back(waiter.slot)  # It was served just as it gave up.
+        self.give_back(waiter.slot)  # It was served just as it gave up.
 
-    def _give_back(self, slot: Any) -> None:
+    def give_back(self, connection: Any) -> None:
+        slot = None if getattr(connection, "closed", False) else connection
         with self._lock:
             if self._waiters:
                 waiter = self._waiters.popleft()
@@ -74,6 +73,21 @@ class Pool:
                 waiter.served.release()
             else:
                 self._slots.append(slot)
+
+
+class Lease:
+    __slots__ = ("_connection", "_deadline", "_pool")
+
+    def __init__(self, pool: Pool, deadline: Deadline) -> None:
+        self._pool = pool
+        self._deadline = deadline
+
+    def __enter__(self) -> Any:
+        self._connection = self._pool.take(self._deadline)
+        return self._connection
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.give_back(self._connection)
 
 
 class _Waiter:

@@ -91,10 +91,12 @@ class Postgres:
             "SELECT current_setting('role'), current_setting('search_path')"
         ).fetchone()
         self.execute("SET LOCAL role TO DEFAULT; SET LOCAL search_path TO DEFAULT")
-        yield
-        self.execute(
-            "SELECT set_config('role', %s, true), set_config('search_path', %s, true)", chosen
-        )
+        try:
+            yield
+        finally:
+            if not (self.is_lost() or self.is_aborted()):  # Any rollback restores them too.
+                back = "SELECT set_config('role', %s, true), set_config('search_path', %s, true)"
+                self.execute(back, chosen)
 
     def is_open(self) -> bool:
         return self.connection.get_transaction_status() != extensions.TRANSACTION_STATUS_IDLE
@@ -117,6 +119,7 @@ class Postgres:
 
     def finish(self) -> None:
         try:
+            self._wait_for_stray_query()
             if self.is_open() or self.connection.status == extensions.STATUS_BEGIN:
                 self.rollback()
             if self.connection.autocommit != self._was_autocommit:
@@ -127,6 +130,12 @@ class Postgres:
                 raise
         finally:
             self._watch.end()
+
+    def _wait_for_stray_query(self) -> None:
+        """A greenlet that the tool left running holds a lock on which the worker would freeze."""
+        while self.connection.get_transaction_status() == extensions.TRANSACTION_STATUS_ACTIVE:
+            self._watch.until = 0
+            concurrency.sleep(0.01)
 
     def _end(self, sql: str, through_psycopg2: Callable[[], None]) -> None:
         self._watch.until = max(self._watch.until, monotonic() + _TIME_TO_END)

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from flask_mcp.concurrency import PerProcess
 from flask_mcp.definitions.settings import Settings
 from flask_mcp.services.database import postgres, sqlite
-from flask_mcp.services.database.pool import Pool
+from flask_mcp.services.database.pool import Lease, Pool
 from flask_mcp.services.deadline import Deadline
 
 Source = Callable[[Deadline], AbstractContextManager[Any]]
@@ -46,7 +46,7 @@ def from_url(url: str, settings: Settings) -> Source:
             "MCP_DATABASE_URL must look like postgresql://host/db or sqlite:///file.db"
         )
     pool = PerProcess(lambda: Pool(connect, size, settings.database_pool_timeout))
-    return lambda deadline: pool().lease(deadline)
+    return lambda deadline: Lease(pool(), deadline)
 
 
 def from_engine(engine: Any) -> Source:

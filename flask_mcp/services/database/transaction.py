@@ -4,7 +4,7 @@ import logging
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import psycopg2
@@ -21,6 +21,7 @@ from flask_mcp.services.deadline import Deadline
 from flask_mcp.services.egress.sockets import sockets_allowed
 
 _MAX_DEAD_CONNECTIONS = 100  # After a restart, every connection of a pool is dead.
+_NO_LOCK = nullcontext()
 _SAVEPOINT = "flask_mcp_checkpoint"
 
 
@@ -52,8 +53,9 @@ class Transaction:
         self._has_checkpoint = False
         self._is_unchanged = True  # since the last checkpoint
         self._kept_callbacks = 0
-        self._release_lock = threading.Lock() if deadline.cancellation else nullcontext()
+        self._release_lock = threading.Lock() if deadline.cancellation else _NO_LOCK
         self.is_safe_to_repeat = False
+        self.is_about_to_commit = False
         self.callbacks: list[Callable[[], object]] = []
         deadline.on_cancel(self._interrupt)
 
@@ -94,7 +96,7 @@ class Transaction:
             return int(cursor.rowcount)
 
     def checkpoint(self) -> None:
-        if not self._is_unchanged:
+        if not (self._is_unchanged or self.is_about_to_commit):
             self._set_savepoint(self.dialect())
         self._kept_callbacks = len(self.callbacks)
 
@@ -104,13 +106,16 @@ class Transaction:
             return
         dialect = self.dialect()
         del self.callbacks[self._kept_callbacks :]
-        with self._failing_for_good():
+        try:
             if self._has_checkpoint:
                 dialect.execute(f"ROLLBACK TO SAVEPOINT {_SAVEPOINT}")
             else:
                 dialect.rollback()
                 dialect.begin(self._read_only)
                 at_home(self._set_up, dialect)
+        except BaseException as error:
+            self._failure = error
+            raise
         self._is_unchanged = True
 
     def commit(self) -> None:
@@ -145,9 +150,14 @@ class Transaction:
             at_home(self._release)
 
     def _open(self) -> Dialect:
-        with self._failing_for_good(), sockets_allowed():
-            dialect = self._begin_on_a_live_connection()
-            self._set_up(dialect)
+        try:
+            with sockets_allowed():
+                dialect = self._begin_on_a_live_connection()
+                self._set_up(dialect)
+        except BaseException as error:
+            # A tool that catches this must not get a connection that `on_begin` never saw.
+            self._failure = error
+            raise
         return dialect
 
     def _begin_on_a_live_connection(self) -> Dialect:
@@ -190,15 +200,6 @@ class Transaction:
         with dialect.as_login_role() if self._on_begin else nullcontext():
             yield self.run(lambda: dialect.execute(sql, parameters))
 
-    @contextmanager
-    def _failing_for_good(self) -> Iterator[None]:
-        """A tool that catches this error must not get a connection that `on_begin` never saw."""
-        try:
-            yield
-        except BaseException as error:
-            self._failure = error
-            raise
-
     def _interrupt(self) -> None:
         # Under the lock, so that it cannot hit the next call that uses this connection.
         with self._release_lock:
@@ -214,8 +215,9 @@ class Transaction:
             dialect.finish()
         finally:
             try:
-                with suppress(psycopg2.InterfaceError):  # A lender may try to commit a dead one.
-                    lease.__exit__(None, None, None)
+                lease.__exit__(None, None, None)
+            except psycopg2.InterfaceError:
+                pass  # A lender may try to commit a connection that is lost.
             except Exception:
                 # The outcome is settled by now, and must be reported as it is.
                 logging.getLogger("flask_mcp").exception("Giving a connection back failed.")

@@ -5,7 +5,6 @@
 
 import os
 import socket
-import threading
 from contextlib import suppress
 from time import monotonic
 
@@ -35,7 +34,7 @@ class Watchdog:
     """One thread for the worker, which runs only while there are transactions to watch."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = concurrency.brief_lock()
         self.watches: set[Watch] = set()
         self._running = False
 

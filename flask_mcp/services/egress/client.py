@@ -16,6 +16,7 @@ from flask_mcp.concurrency import PerProcess
 from flask_mcp.definitions.errors import LibraryError
 from flask_mcp.definitions.powers import origin_of
 from flask_mcp.services.egress import network
+from flask_mcp.services.egress.replies import upstream_error
 from flask_mcp.services.egress.sockets import EgressDenied, sockets_allowed
 
 USER_AGENT = "Mozilla/5.0 (compatible; Flask-MCP)"  # Many APIs refuse a library's own.
@@ -93,23 +94,18 @@ class Client:
     def _read(
         self, request: httpx2.Request, response: httpx2.Response, ends_at: float
     ) -> httpx2.Response:
-        body = bytearray()
+        chunks, size = [], 0
         for chunk in response.iter_bytes():
-            body += chunk
-            if len(body) > self.max_size:
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > self.max_size:
                 message = f"The answer of {request.url.host} is larger than {self.max_size} bytes."
                 raise LibraryError(message, code="UPSTREAM_TOO_LARGE")
             if monotonic() > ends_at:
                 raise httpx2.ReadTimeout("The deadline has passed.")
         # What `read()` would do, had it a limit. A second Response costs a tenth of the fetch.
-        response._content = bytes(body)
+        response._content = b"".join(chunks)
         response.request = request
         return response
-
-
-def upstream_error(message: str, *, retryable: bool, status: int | None = None) -> LibraryError:
-    details = None if status is None else {"status": status}
-    return LibraryError(message, code="UPSTREAM_ERROR", retryable=retryable, details=details)
 
 
 def _network_failure(host: str, error: BaseException) -> LibraryError:

@@ -5,15 +5,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from time import monotonic
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import httpx2
 
 from flask_mcp.definitions.powers import OAuth2ClientCredentials, Powers
 from flask_mcp.services.egress import oauth
-from flask_mcp.services.egress.client import Client
 from flask_mcp.services.egress.sockets import EgressDenied
 from flask_mcp.services.redaction import Redactor
+
+if TYPE_CHECKING:
+    from flask_mcp.services.egress.client import Client
 
 
 class FetchOptions(TypedDict, total=False):
@@ -30,7 +32,7 @@ class FetchOptions(TypedDict, total=False):
 
 @dataclass(slots=True)
 class Fetcher:
-    client: Client
+    client: "Client"
     powers: Powers
     tokens: oauth.Tokens
     redactor: Redactor

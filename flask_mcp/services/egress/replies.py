@@ -1,17 +1,21 @@
 """An upstream response as a JSON value, or as the error that the agent should see."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import httpx2
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from flask_mcp.definitions.arguments import problems_in
-from flask_mcp.definitions.errors import ToolError
-from flask_mcp.services.egress.client import upstream_error
+from flask_mcp.definitions.core_schemas import adapter_for
+from flask_mcp.definitions.errors import LibraryError, ToolError
 
 ErrorMap = Callable[[httpx2.Response, str], ToolError | None]
+
+
+def upstream_error(message: str, *, retryable: bool, status: int | None = None) -> LibraryError:
+    details = None if status is None else {"status": status}
+    return LibraryError(message, code="UPSTREAM_ERROR", retryable=retryable, details=details)
 
 
 def check_status(response: httpx2.Response, error_map: ErrorMap | None = None) -> None:
@@ -32,11 +36,8 @@ def json_of(response: httpx2.Response, schema: Any, error_map: ErrorMap | None) 
     except (ValueError, RecursionError):
         raise upstream_error(f"{host} did not answer with JSON.", retryable=True) from None
     try:
-        return value if schema is None else _adapter(schema).validate_python(value)
+        return value if schema is None else adapter_for(schema).validate_python(value)
     except ValidationError as mismatch:
         error = upstream_error(f"The answer of {host} has an unexpected shape.", retryable=True)
         error.data = problems_in(mismatch)
         raise error from None
-
-
-_adapter: Callable[[Any], TypeAdapter[Any]] = lru_cache(maxsize=512)(TypeAdapter)

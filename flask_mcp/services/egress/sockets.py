@@ -5,8 +5,7 @@ This catches mistakes. It is no sandbox: C libraries, subprocesses and threads g
 
 import logging
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import cache
 from types import FrameType
@@ -29,13 +28,17 @@ def install_guard() -> None:
     sys.addaudithook(_audit)
 
 
-@contextmanager
-def sockets_refused(toolkit: str | None) -> Iterator[None]:
-    token = _strict_toolkit.set(toolkit)
-    try:
-        yield
-    finally:
-        _strict_toolkit.reset(token)
+class sockets_refused:
+    __slots__ = ("_token", "_toolkit")
+
+    def __init__(self, toolkit: str | None) -> None:
+        self._toolkit = toolkit
+
+    def __enter__(self) -> None:
+        self._token = _strict_toolkit.set(self._toolkit)
+
+    def __exit__(self, *_: object) -> None:
+        _strict_toolkit.reset(self._token)
 
 
 def sockets_allowed() -> AbstractContextManager[None]:
@@ -44,7 +47,8 @@ def sockets_allowed() -> AbstractContextManager[None]:
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event in _WAYS_OUT and (toolkit := _strict_toolkit.get()) and not _is_logging():
-        arguments[0].close()  # Callers clean up after an OSError, but not after ours.
+        if event == "socket.connect":
+            arguments[0].close()  # Callers clean up after an OSError, but not after ours.
         raise EgressDenied(
             "This tool tried to open a connection that it may not.",
             f"Use ctx.fetch in the toolkit {toolkit!r}, or give it strict_egress=False.",

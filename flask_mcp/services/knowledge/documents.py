@@ -6,8 +6,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import AnyUrl, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from flask_mcp.definitions.encoding import without_lone_surrogates
-from flask_mcp.services.idempotency import digest
+from flask_mcp.definitions.encoding import digest, without_lone_surrogates
 
 MAX_TEXT_LENGTH = 5_000_000
 

@@ -1,0 +1,73 @@
+"""Load from wrk on one core, for a server that is pinned to the other."""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from tests.support.wire import Wire
+
+SERVER_CORE, CLIENT_CORE = sorted(os.sched_getaffinity(0))[:2]
+PINNED = ("taskset", "-c", str(SERVER_CORE))
+GUNICORN = "-k gevent --log-level warning"
+
+
+def pin_postgres(cluster):
+    """Beside wrk, so that each server has its core to itself."""
+    server = psutil.Process(int((cluster.folder / "data/postmaster.pid").read_text().split()[0]))
+    for process in (server, *server.children()):
+        process.cpu_affinity([CLIENT_CORE])
+
+
+class Load:
+    """One request. Its first reply is checked by `is_right`, and every other must equal that."""
+
+    def __init__(self, url, era, method, params, is_right, token=None):
+        self._url, wire = url, Wire(url, era, token, capabilities={})
+        message, routing = wire.message(method, params)
+        if params.get("name") != "streamed":
+            del message["params"]["_meta"]["progressToken"]
+        if not message["params"]["_meta"]:
+            del message["params"]["_meta"]
+        self._body = json.dumps({"jsonrpc": "2.0", **message}).encode()
+        self._headers = {k: v for k, v in (wire.headers | routing).items() if v}
+        self._wire = wire
+        answer = self._once()
+        assert is_right(answer), (url, answer.body[:500])
+        self._expected = answer.body
+
+    def _once(self):
+        body = self._body.replace(b"FRESH-KEY", os.urandom(8).hex().encode())
+        answer = self._wire.send(body, self._headers)
+        assert answer.json
+        return answer
+
+    def per_second(self, seconds, connections=16):
+        with tempfile.TemporaryDirectory() as folder:
+            (body := Path(folder, "body")).write_bytes(self._body)
+            (expected := Path(folder, "expected")).write_bytes(self._expected)
+            headers = [f"-H{name}: {value}" for name, value in self._headers.items()]
+            script = Path(__file__).with_name("check.lua")
+            options = f"-t1 -c{connections} -d{seconds} --timeout 20 -s {script}"
+            command = [
+                "taskset",
+                "-c",
+                str(CLIENT_CORE),
+                "wrk",
+                *options.split(),
+                *headers,
+                self._url,
+            ]
+            output = subprocess.check_output([*command, "--", body, expected], text=True)
+        requests, microseconds, failed = map(int, output.split()[-3:])
+        assert requests and not failed, output
+        self._once()  # It waits behind what wrk left, which must not slow the next measurement.
+        return requests / microseconds * 1e6
+
+
+def print_table(headings, rows):
+    for row in (headings, ["---"] * len(headings), *rows):
+        print(f"| {' | '.join(row)} |", flush=True)

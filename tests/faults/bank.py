@@ -1,0 +1,51 @@
+"""A bank for the fault test. With BROKEN set, it replies first and commits afterwards."""
+
+import logging
+import os
+import time
+
+import gevent
+from flask import Flask
+
+from flask_mcp import MCP, Context, ToolError
+from flask_mcp.services.database.transaction import Transaction
+from tests.support.users import load_user
+
+logging.basicConfig(level=logging.CRITICAL)
+app = Flask(__name__)
+app.config.update(MCP_DATABASE_URL=os.environ["DATABASE_URL"], MCP_HEARTBEAT=0.05, MCP_TIMEOUT=10)
+mcp = MCP(app)
+mcp.token_loader(load_user)
+
+
+@mcp.tool(mutating=True, idempotency_key="key")
+@mcp.tool(mutating=True, idempotency_key="key", stream=True, timeout=10, name="streamed_transfer")
+def transfer(ctx: Context, key: str, payer: int, payee: int, amount: int) -> dict:
+    """Move money. The ledger has no unique key, so that a second write would show."""
+    ctx.db.execute(
+        "INSERT INTO ledger VALUES (%s, %s, %s, %s, %s)", (key, ctx.user_id, payer, payee, amount)
+    )
+    ctx.db.commit()  # as old code does
+    for account, change in sorted([(payer, -amount), (payee, amount)]):
+        move = "UPDATE accounts SET balance = balance + %s WHERE id = %s RETURNING balance"
+        if ctx.db.execute(move, (change, account)).fetchone()[0] < 0:
+            raise ToolError("Not enough money.", code="NO_FUNDS")
+        if ctx.name == "streamed_transfer":
+            ctx.progress(account)
+            time.sleep(0.001)
+    return {"key": key, "user": ctx.user_id}
+
+
+if "BROKEN" in os.environ:
+    commit, close = Transaction.commit, Transaction.close
+
+    def commit_later(transaction):
+        def finish():
+            try:
+                commit(transaction)
+            finally:
+                close(transaction)
+
+        transaction.close = lambda: gevent.spawn(finish).link_exception(lambda _: None)
+
+    Transaction.commit = commit_later

@@ -1,0 +1,120 @@
+"""Keyed transfers while all that can fail does: `tests/run tests/faults --transfers 20000 -s`."""
+
+import http.client
+import random
+import signal
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
+import psycopg2
+
+from tests.faults.history import ACCOUNTS, Transfer, open_accounts, violations
+from tests.support.postgres import Cluster
+from tests.support.processes import eventually, gunicorn
+from tests.support.proxy import Proxy
+from tests.support.wire import ERAS, Wire
+from tests.support.workbench import upgrade
+
+CLIENTS, ATTEMPTS = 12, 200
+CALM = 150  # transfers between two faults
+
+
+def attempt(url, transfer, tool, chance):
+    """One try. Gives its outcome, and whether to try again."""
+    wire = Wire(url, chance.choice(ERAS)).as_user(transfer.user)
+    try:
+        with wire.call(tool, **transfer.arguments) as answer:
+            if answer.is_stream and chance.random() < 0.2 and "method" in (answer.next() or {}):
+                return "hung up", True
+            if not answer.is_stream or (answer.messages and "id" in answer.json):
+                return judge(answer, transfer)
+    except (OSError, http.client.HTTPException):
+        pass
+    return "no reply", True
+
+
+def judge(answer, transfer):
+    if not answer.result["isError"]:
+        is_mine = answer.value == {"key": transfer.arguments["key"], "user": transfer.user}
+        return "acknowledged" if is_mine else "wrong user", False
+    assert answer.error["code"] != "INTERNAL_ERROR"
+    return "unknown" if answer.error["code"] == "OUTCOME_UNKNOWN" else "rolled back", answer.error[
+        "retryable"
+    ]
+
+
+def make_transfer(url, seed, number):
+    chance = random.Random(f"{seed} {number}")
+    payer, payee = chance.sample(range(ACCOUNTS), 2)
+    arguments = {
+        "key": f"key {number}",
+        "payer": payer,
+        "payee": payee,
+        "amount": chance.randint(1, 400),
+    }
+    transfer = Transfer(f"user{number % 7}", arguments)
+    tool = chance.choice(["transfer", "transfer", "streamed_transfer"])
+    for _ in range(ATTEMPTS):
+        outcome, may_retry = attempt(url, transfer, tool, chance)
+        transfer.outcomes.append(outcome)
+        # Some give up after a rollback, and some repeat what has worked, so that both are checked.
+        if chance.random() > (
+            {"acknowledged": 0.05, "rolled back": 0.7 * may_retry}.get(outcome, may_retry)
+        ):
+            break
+        time.sleep(0.05 * (outcome == "no reply" or (outcome == "rolled back" and may_retry)))
+    return transfer
+
+
+def faults(server, cluster, db, chance):
+    def restart(mode):
+        cluster.stop(mode)
+        cluster.start()
+
+    return {
+        "worker killed": lambda: chance.choice(eventually(server.workers)).kill(),
+        "workers reloaded": lambda: server.process.send_signal(signal.SIGHUP),
+        "database restarted": lambda: restart("fast"),
+        "database crashed": lambda: restart("immediate"),
+        "backends terminated": db.terminate,
+    }
+
+
+def run(count, seed=1, **env):
+    """Gives the violations, and a count of all that happened."""
+    cluster, happened, chance = Cluster(durable=True), Counter(), random.Random(seed)
+    try:
+        open_accounts(db := cluster.new_database())
+        upgrade(db.url)
+        with Proxy(cluster.port) as proxy:
+            env["DATABASE_URL"] = proxy.in_front_of(db.url)
+            proxy.at_commit = lambda: chance.choices([None, "before", "after"], [96, 2, 2])[0]
+            with gunicorn("tests.faults.bank:app", "-k gevent -w 3 --preload", **env) as server:
+                transfers = _under_fire(
+                    count, seed, server, faults(server, cluster, db, chance), happened
+                )
+            happened["commits cut"] = proxy.dropped
+        eventually(lambda: not db.backends())
+        happened.update(outcome for each in transfers for outcome in each.outcomes)
+        return list(violations(db, transfers)), happened
+    finally:
+        cluster.remove()
+
+
+def _under_fire(count, seed, server, faults, happened):
+    names, turn = list(faults), threading.Lock()
+
+    def client(number):
+        if number % CALM == CALM // 2:
+            name = names[number // CALM % len(names)]
+            with turn, suppress(psutil.NoSuchProcess, psycopg2.OperationalError):
+                faults[name]()
+                happened[name] += 1
+        return make_transfer(server.url, seed, number)
+
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        return list(pool.map(client, range(count)))
