@@ -3,10 +3,11 @@
 import asyncio
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from urllib.parse import urlencode
 
 import mcp_types as types
+import psutil
 import psycopg2
 import pytest
 
@@ -156,9 +157,11 @@ def test_preloaded_workers_leave_the_parents_connection_alone(db, worker):
         wire = Wire(server.url)
         assert parents not in {wire.call("backend").value["backend"] for _ in range(10)}
         assert wire.call("later", name="a").value == "ann ann ann"
-        for child in (children := server.workers()):
-            child.terminate()
-        eventually(lambda: not set(children) & set(server.workers()))
+        for child in server.workers():
+            while child.is_running():  # A worker that is still booting misses the signal.
+                with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
+                    child.terminate()
+                    child.wait(2)
         assert parents in db.backends()
 
 

@@ -1,4 +1,4 @@
-"""Keyed transfers while all that can fail does: `tests/run tests/faults --transfers 20000 -s`."""
+"""Keyed transfers while all that can fail does."""
 
 import http.client
 import random

@@ -1,4 +1,8 @@
+import pytest
+
 from tests.faults import chaos
+
+pytestmark = pytest.mark.slow
 
 
 def test_no_transfer_is_lost_doubled_or_misreported(pytestconfig):
