@@ -167,6 +167,13 @@ def test_the_test_client(mcp, wire):
         mcp.test_client(wire.app).tools()
 
 
+def test_the_test_client_gets_past_trusted_hosts_and_forced_https():
+    app = Flask("x")
+    app.config["TRUSTED_HOSTS"] = [".shop.example"]
+    app.before_request(lambda: None if request.is_secure else ("", 301))
+    assert named("a", app).test_client(app).call("which").text == "a"
+
+
 def test_a_configured_tracer_gets_the_sdks_spans(monkeypatch):
     from opentelemetry import trace
     from opentelemetry.sdk.trace import TracerProvider

@@ -119,6 +119,7 @@ def test_untyped_results_are_one_text_block(give, era, value, text, is_structure
             {"name": "a", "price": 1, "note": None},
         ),
         (list[int], [], {"result": []}),
+        (Decimal, Decimal("0.00000000"), {"result": "0E-8"}),
         (Item | None, None, {"result": None}),
         (list[Point], [Point(1)], {"result": [{"x": 1}]}),
         (list[str], ["a\ud800"], {"result": ["a\ufffd"]}),

@@ -52,8 +52,7 @@ def pass_csrf(app: Flask, g: Any, environ: dict[str, Any], base_url: str) -> Non
 
 
 def forgotten_session_check(app: Flask) -> Callable[[], None] | None:
-    extension: Any = app.extensions.get("sqlalchemy")
-    scoped = getattr(getattr(extension, "db", extension), "session", None)
+    scoped = getattr(app.extensions.get("sqlalchemy"), "session", None)
     return partial(_check_nothing_is_uncommitted, scoped) if hasattr(scoped, "registry") else None
 
 

@@ -69,7 +69,9 @@ class TestClient:
         self._answer = answer
         headers = {"Accept": "application/json, text/event-stream"}
         headers |= {"Authorization": f"Bearer {token}"} if token else {}
-        with closing(EnvironBuilder(app, url, method="POST", headers=headers)) as builder:
+        with closing(
+            EnvironBuilder(app, _absolute(app, url), method="POST", headers=headers)
+        ) as builder:
             self._environ = builder.get_environ() | {
                 STAND_INS: stand_ins,
                 "REMOTE_ADDR": "127.0.0.1",
@@ -154,3 +156,10 @@ class TestClient:
         if b'"jsonrpc"' not in answer[:20]:
             raise RuntimeError(f"The app answered {status} in place of the MCP endpoint.")
         return [decode(answer)]
+
+
+def _absolute(app: Flask, url: str) -> str:
+    """At a host that the app trusts, and over HTTPS, so that no hook redirects the request."""
+    trusted = app.config.get("TRUSTED_HOSTS") or ["localhost"]
+    host = app.config.get("SERVER_NAME") or next(iter(trusted)).lstrip(".")
+    return url if "://" in url else f"https://{host}{url}"

@@ -57,7 +57,9 @@ class _DefaultHandler(logging.Handler):
         super().__init__()
         names = {"levelname": "level", "name": "logger"}
         self.setFormatter(
-            MsgspecFormatter(["levelname", "name", "message"], rename_fields=names, timestamp=True)
+            MsgspecFormatter(
+                "%(levelname)s %(name)s %(message)s", rename_fields=names, timestamp=True
+            )
         )
 
     def emit(self, record: logging.LogRecord) -> None:

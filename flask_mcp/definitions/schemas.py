@@ -11,6 +11,8 @@ _HOLD_A_SCHEMA = ("items", "additionalProperties", "propertyNames", "contains", 
 _HOLD_A_LIST = ("anyOf", "oneOf", "allOf", "prefixItems")
 _HOLD_A_MAPPING = ("properties", "patternProperties", "$defs")
 _REFERENCE = "#/$defs/"
+# Some pydantic versions give decimals a pattern that refuses `0E-8`, which PostgreSQL's zeros are.
+_DECIMAL_PATTERN = "^(?!^[-+.]*$)"
 _NULL = {"type": "null"}
 
 # Naive timestamps and most durations are valid ISO 8601 but fail JSON Schema's stricter formats.
@@ -103,6 +105,8 @@ def _portable(node: Schema) -> Schema:
     node.pop("title", None)
     if node.pop("discriminator", None):
         node["anyOf"] = node.pop("oneOf")
+    if node.get("pattern", "").startswith(_DECIMAL_PATTERN):
+        del node["pattern"]
     if "const" in node:
         node["enum"] = [node.pop("const")]
     if node.get("type") == "array":

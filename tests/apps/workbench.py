@@ -72,6 +72,7 @@ async def later(ctx: Context, name: str, size: int = 1, fail: bool = False) -> s
     while not everyone_is_here():
         await asyncio.sleep(0.01)
     ctx.progress(1)
+    ctx.log("about to write")
     await asyncio.to_thread(value, "INSERT INTO things VALUES (%s) RETURNING 1", name)
     if fail:
         raise ToolError("No.")

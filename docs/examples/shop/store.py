@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import click
 from flask import Flask, current_app
 from flask.cli import AppGroup
-from sqlalchemy import create_engine, make_url
+from sqlalchemy import create_engine
+from sqlalchemy.engine import make_url
 
 cli = AppGroup("shop")
 

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -20,15 +21,10 @@ class Pool:
     def __init__(self, connect: Callable[[float], Any], size: int, timeout: float) -> None:
         self._connect = connect
         self._timeout = timeout
-        self._pid = os.getpid()
         self._lock = concurrency.brief_lock()
         self._slots: list[Any] = [None] * size
         self._waiters: deque[_Waiter] = deque()
-
-    def __del__(self) -> None:
-        if os.getpid() == self._pid:  # In a forked child, these are the parent's.
-            for connection in filter(None, self._slots):
-                connection.close()
+        weakref.finalize(self, _close, self._slots, os.getpid())
 
     def take(self, deadline: Deadline) -> Any:
         connection = self._take_slot(min(self._timeout, deadline.check()))
@@ -95,3 +91,9 @@ class _Waiter:
         self.slot: Any = None
         self.served = threading.Lock()
         self.served.acquire()
+
+
+def _close(slots: list[Any], opened_in: int) -> None:
+    if os.getpid() == opened_in:  # In a forked child, these are the parent's.
+        for connection in filter(None, slots):
+            connection.close()

@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
 from time import monotonic
@@ -47,9 +48,7 @@ class CheckedTransport(httpx2.BaseTransport):
             keepalive_expiry=15,
             network_backend=_CheckedBackend(internal),
         )
-
-    def __del__(self) -> None:
-        self._pool.close()
+        weakref.finalize(self, self._pool.close)
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         url = request.url
