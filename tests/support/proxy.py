@@ -38,13 +38,13 @@ class Proxy:
                 self._sockets |= {client, server}
                 lose_reply = threading.Event()
                 for ends in ((client, server, True), (server, client, False)):
-                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(
                         target=self._pump, args=(*ends, lose_reply), daemon=True
                     ).start()
 
     def _pump(self, source, sink, is_to_server, lose_reply):
         with suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(65536):
                 side = self.at_commit() if is_to_server and data.endswith(b"COMMIT\0") else None
                 if side == "before" or (lose_reply.is_set() and not is_to_server):
