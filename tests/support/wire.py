@@ -36,6 +36,8 @@ class Answer:
         if not self.is_stream:
             self.body = b"".join(chunks)
             close()
+            if len(self.body) < int(self.headers.get("Content-Length", 0)):
+                raise http.client.IncompleteRead(self.body)
 
     def __enter__(self):
         return self
