@@ -8,12 +8,15 @@ from contextlib import closing, contextmanager, suppress
 
 import psycopg2
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from psycopg2 import sql
 from psycopg2.extras import execute_values
 from sqlalchemy import create_engine
 from sqlalchemy.orm import scoped_session, sessionmaker
 
 from flask_mcp import MCP, Context, ToolError
+from flask_mcp.services.database.statements import transaction_control
 from tests.support.processes import eventually
 from tests.support.proxy import Proxy
 from tests.support.users import load_user
@@ -122,6 +125,7 @@ def test_no_way_of_committing_halfway_survives_a_failure(bench, stream):
             add(ctx, "b")
         ctx.db.cursor().connection.commit()
         ctx.db.cursor().execute("commit;")
+        ctx.db.cursor().execute("-- so far so good\nEND TRANSACTION")
         ctx.db.close()
         add(ctx, "c")
         raise ToolError("No.")
@@ -243,13 +247,59 @@ def test_a_swallowed_sql_error_is_never_a_success(bench, log):
 
 
 @on_postgres
-def test_a_script_that_ends_the_transaction_stops_the_call(bench, log):
-    def body(ctx):
-        ctx.db.execute("SELECT 1; COMMIT")
-        add(ctx, "a")
+@pytest.mark.parametrize(
+    "script",
+    [
+        "BEGIN; INSERT INTO things VALUES ('b'); COMMIT;",
+        b"SELECT ';'; commit; BEGIN",
+        sql.SQL("SELECT {};\nEND").format(sql.Literal("it's \\")),
+        "COMMIT AND CHAIN",
+    ],
+)
+def test_a_script_that_would_end_the_transaction_is_not_run(bench, log, script):
+    answer = bench.run(lambda ctx: add(ctx, "a") or (ctx.db.execute(script) and None))
+    assert answer.error["code"] == "INTERNAL_ERROR"
+    assert "would end the call's transaction" in log.text and bench.things() == []
 
-    assert bench.run(body, mutating=False).error["code"] == "INTERNAL_ERROR"
-    assert "ended the call's transaction" in log.text and bench.things() == []
+
+@pytest.mark.parametrize(
+    ("source", "script"),
+    [
+        ("pool", "SAVEPOINT a; SELECT 1; ROLLBACK TO a; ROLLBACK WORK TO SAVEPOINT a"),
+        ("pool", "DO $do$ BEGIN PERFORM 1; END $do$; PREPARE one AS SELECT 1"),
+        ("pool", "CREATE FUNCTION one() RETURNS int BEGIN ATOMIC SELECT 1; END; SELECT one()"),
+        ("sqlite", "CREATE TRIGGER t AFTER INSERT ON things BEGIN SELECT 1; END"),
+    ],
+)
+def test_a_script_that_only_seems_to_end_the_transaction_is_run(bench, script):
+    assert bench.run(lambda ctx: ctx.db.execute(script) and add(ctx, "a")).value == "null"
+    assert bench.things() == ["a"]
+
+
+def test_a_commit_is_found_exactly_where_postgresql_finds_it(db):
+    pieces = ["; COMMIT", ";end ", "'", '"', "\\", "$$", "$a$", "--", "/*", "*/", "\n", "E", " "]
+    texts = st.lists(st.sampled_from(pieces), max_size=6).map("".join)
+    quoted = st.one_of(
+        texts.map(lambda text: "'" + text.replace("'", "''") + "'"),
+        texts.map(lambda text: "E'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"),
+        texts.map(lambda text: f"$quote${text}$quote$"),
+        texts.map(lambda text: '1 AS "a' + text.replace('"', '""') + '"'),
+        texts.map(lambda text: f"1 AS a$b$ --{text.replace(chr(10), '')}\n"),
+        texts.map(lambda text: f"1 /* {text.replace('*', '')} /* inner */ {text[:1]} */"),
+    )
+
+    @given(st.lists(quoted.map("SELECT {}".format) | st.just("COMMIT"), min_size=2, max_size=4))
+    def check(statements):
+        script = ";".join(["SELECT 1", *statements])
+        cursor.execute(f"ROLLBACK; BEGIN; {script}")
+        if connection.get_transaction_status() == psycopg2.extensions.TRANSACTION_STATUS_IDLE:
+            with pytest.raises(RuntimeError, match="COMMIT would end"):
+                transaction_control(script)
+        else:
+            assert transaction_control(script) is None
+
+    with lend(db.url, autocommit=True) as connection, connection.cursor() as cursor:
+        check()
 
 
 @on_postgres
@@ -263,7 +313,8 @@ def test_a_deferred_constraint_fails_the_call(bench, db):
 def test_psycopg2_helpers_and_server_side_cursors_work(bench):
     def body(ctx):
         insert = sql.SQL("INSERT INTO {} VALUES %s").format(sql.Identifier("things"))
-        execute_values(ctx.db.cursor(), insert, [("a",), ("b",)])
+        unless = sql.SQL(" EXCEPT SELECT {}").format(sql.Literal("it's"))
+        execute_values(ctx.db.cursor(), insert + unless, [("a",), ("b",), ("it's",)])
         with ctx.db.cursor("streamed") as cursor:
             cursor.execute("SELECT name FROM things ORDER BY name")
             return "".join(name for (name,) in cursor)
@@ -361,6 +412,35 @@ def test_the_pool_carries_no_setting_to_the_next_call(bench):
     bench.run(lambda ctx: ctx.db.execute("SET app.note = 'behind'; SET ROLE pg_monitor") and None)
     seen = bench.run(lambda ctx: value(ctx, "SELECT current_user || current_setting('app.note')"))
     assert seen.value == "postgres"
+
+
+@pytest.mark.parametrize(
+    "look", ["SELECT * FROM scratch", "FETCH ALL FROM held", "SELECT lastval()"]
+)
+def test_the_pool_carries_no_data_to_the_next_call(bench, look):
+    def leave_data(ctx):
+        ctx.db.execute(
+            "CREATE TEMP TABLE scratch AS SELECT 'private'; CREATE SEQUENCE numbers;"
+            "SELECT nextval('numbers'); DECLARE held CURSOR WITH HOLD FOR SELECT 'private'"
+        )
+        return {"backend": value(ctx, "SELECT pg_backend_pid()"), "seen": value(ctx, look)}
+
+    def look_for_it(ctx):
+        backend = value(ctx, "SELECT pg_backend_pid()")
+        with pytest.raises(psycopg2.Error), ctx.db:
+            value(ctx, look)
+        return {"backend": backend}
+
+    assert bench.run(leave_data).value["backend"] == bench.run(look_for_it).value["backend"]
+
+
+@on_postgres
+def test_a_tool_can_choose_its_isolation_level(bench):
+    def body(ctx):
+        ctx.db.execute("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE")
+        return value(ctx, "SHOW transaction_isolation")
+
+    assert bench.run(body).value == "serializable"
 
 
 @pytest.mark.parametrize("source", ["sqlite"])

@@ -1,17 +1,15 @@
 """`ctx.db`: the driver's connection, except that it cannot end the call's transaction."""
 
-import re
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, Protocol, Self
 
-from flask_mcp.services.database.dialect import Dialect
+from psycopg2.sql import Composable
 
-_TRANSACTION_CONTROL = re.compile(
-    r"\s*(?:(?P<commit>COMMIT|END)|(?P<rollback>ROLLBACK|ABORT)|BEGIN(?:\s+IMMEDIATE)?|START)"
-    r"(?:\s+(?:WORK|TRANSACTION))?\s*(?:;\s*)?",
-    re.IGNORECASE,
-)
+from flask_mcp.services.database.dialect import Dialect
+from flask_mcp.services.database.statements import transaction_control
+
 _WOULD_END_THE_TRANSACTION = {"autocommit", "isolation_level", "readonly", "deferrable"} | {
     "set_session", "set_isolation_level", "set_client_encoding", "reset", "executescript",
 }  # fmt: skip
@@ -88,19 +86,17 @@ class _GuardedCursor:
     _guard: ConnectionGuard
 
     @property
-    def connection(self) -> ConnectionGuard:
+    def connection(self) -> Any:
+        # `sql.Literal` hands this to C code that takes only the real type, to quote with it.
+        if sys._getframe(1).f_globals.get("__name__") == "psycopg2.sql":
+            return self._guard._transaction.dialect().connection
         return self._guard
 
     def execute(self, query: Any, *args: Any, **kwargs: Any) -> Any:
-        control = isinstance(query, str) and _TRANSACTION_CONTROL.fullmatch(query)
-        if not control:
-            return self._run("execute", query, *args, **kwargs)
-        if control.lastgroup:
-            getattr(self._guard, control.lastgroup)()
-        return None
+        return self._run_sql("execute", query, *args, **kwargs)
 
     def executemany(self, query: Any, rows: Any) -> Any:
-        return self._run("executemany", query, list(rows))  # SQLite may have to try again
+        return self._run_sql("executemany", query, list(rows))  # SQLite may have to try again
 
     def callproc(self, *args: Any) -> Any:
         return self._run("callproc", *args)
@@ -119,6 +115,16 @@ class _GuardedCursor:
 
     def __exit__(self, *_: object) -> None:
         self.close()  # type: ignore[attr-defined]
+
+    def _run_sql(self, method: str, query: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(query, Composable):
+            query = query.as_string(self)  # type: ignore[arg-type]
+        control = transaction_control(query.decode("latin-1") if type(query) is bytes else query)
+        if control is None:
+            return self._run(method, query, *args, **kwargs)
+        if control != "begin":
+            getattr(self._guard, control)()
+        return None
 
     def _run(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         return self._guard._transaction.run(partial(getattr(super(), method), *args, **kwargs))

@@ -16,8 +16,12 @@ from flask_mcp.services.deadline import Deadline
 _GRACE = 2  # seconds past the deadline in which the server may still answer
 _TIME_TO_END = 5  # seconds that a COMMIT or a ROLLBACK gets, however late it starts
 
-# What a tool SET without LOCAL must not reach the next user. psycopg2 needs ISO dates.
-_FORGET_LAST_CALL = "RESET ROLE; RESET ALL; SET DateStyle TO ISO; "
+# What a tool left in the session must not reach the next user. psycopg2 needs ISO dates.
+# This commits on its own, as a tool could not set the isolation level after a DISCARD.
+_FORGET_LAST_CALL = (
+    "BEGIN; RESET ROLE; RESET ALL; SET DateStyle TO ISO; "
+    "CLOSE ALL; DISCARD TEMP; DISCARD SEQUENCES; COMMIT; "
+)
 
 _cancel_threads = concurrency.NativeThreads(4)
 
@@ -51,11 +55,10 @@ class Postgres:
 
     def begin(self, read_only: bool) -> None:
         if self.connection.autocommit and not self.is_open():
-            start = "BEGIN READ ONLY; " if read_only else "BEGIN; "
+            start = _FORGET_LAST_CALL if type(self.connection) is OwnConnection else ""
+            start += "BEGIN READ ONLY; " if read_only else "BEGIN; "
         else:
             start = "SET TRANSACTION READ ONLY; " if read_only else ""
-        if type(self.connection) is OwnConnection:
-            start += _FORGET_LAST_CALL
         limit = self._new_limit()
         idle = f"SET LOCAL idle_in_transaction_session_timeout = {int(self._limit * 1000) + 1000}"
         self.execute(f"{start}{limit}; {idle}")
