@@ -5,6 +5,7 @@ from tests.support.postgres import Cluster
 
 NAMES = {
     "peers": "against_peers",
+    "parts": "parts",
     "features": "features",
     "memory": "memory",
     "knowledge": "knowledge",

@@ -12,7 +12,7 @@ from tests.benchmarks.load import GUNICORN, PINNED, Load, pin_postgres, print_ta
 from tests.support.processes import Process, free_port, gunicorn
 from tests.support.wire import HANDSHAKE, MODERN
 
-ROUNDS, SECONDS = int(os.environ.get("ROUNDS", 5)), int(os.environ.get("SECONDS_EACH", 3))
+ROUNDS, SECONDS = int(os.environ.get("ROUNDS", 5)), int(os.environ.get("SECONDS_EACH", 2))
 US, BARE, IN_FULL = "Flask-MCP", "bare Flask view", "with auth and logs"
 PEERS = ["FastMCP", "SDK", "django-mcpz", BARE]
 TOKEN = "a-token-of-the-usual-length-0123456789"
@@ -35,6 +35,11 @@ WORK = {
         HANDSHAKE,
         *call("rows"),
         lambda answer: len(answer.value["rows"]) == 1000,
+    ),
+    "the same, returned as a bare list": (
+        HANDSHAKE,
+        *call("row_list"),
+        lambda answer: len(answer.value["result"]) == 1000,
     ),
     "`tools/list` of 100": (
         HANDSHAKE,

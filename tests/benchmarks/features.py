@@ -9,11 +9,8 @@ import time
 from statistics import median
 
 from flask import Flask
-from pydantic import BaseModel
 
 from flask_mcp import MCP, User
-from flask_mcp.definitions.encoding import encode
-from flask_mcp.definitions.outputs import Output
 from tests.benchmarks.load import CLIENT_CORE, GUNICORN, PINNED, Load, pin_postgres, print_table
 from tests.support.processes import environment, gunicorn
 from tests.support.wire import MODERN, Wire
@@ -132,25 +129,6 @@ def in_process():
         print(f"{name}: {seconds(work, 7):.2f} s")
 
 
-def parts_of_a_large_result():
-    class Row(BaseModel):
-        id: int
-        name: str
-        price: float
-        in_stock: bool
-
-    rows, output = [Row(**ROW | {"id": n}) for n in range(1000)], Output(list[Row])
-    checked = output._plain.copy(rows)
-    encoded = encode(checked)
-    parts = {
-        "check": lambda: output._plain.copy(rows),
-        "encode": lambda: encode(checked),
-        "escape as text": lambda: encode(encoded.decode()),
-    }
-    times = [f"{name} {seconds(work, 500) * 1e6:.0f} µs" for name, work in parts.items()]
-    print(f"1,000 typed rows: {', '.join(times)}")
-
-
 def main(cluster):
     pin_postgres(cluster)
     url, beside = workbench_database(cluster).url, ("taskset", "-c", str(CLIENT_CORE))
@@ -170,4 +148,3 @@ def main(cluster):
             ratio = Wire(server.url).call("race", path=f"/{size}", times=times).value["ratio"]
             print(f"ctx.fetch of {size:,} bytes: {ratio:.2f}x a pooled httpx2 client")
     in_process()
-    parts_of_a_large_result()

@@ -22,19 +22,22 @@ def pin_postgres(cluster):
         process.cpu_affinity([CLIENT_CORE])
 
 
+def headers_and_body(wire, method, params):
+    message, routing = wire.message(method, params)
+    if params.get("name") != "streamed":
+        del message["params"]["_meta"]["progressToken"]
+    if not message["params"]["_meta"]:
+        del message["params"]["_meta"]
+    headers = {name: value for name, value in (wire.headers | routing).items() if value}
+    return headers, json.dumps({"jsonrpc": "2.0", **message}).encode()
+
+
 class Load:
     """One request. Its first reply is checked by `is_right`, and every other must equal that."""
 
     def __init__(self, url, era, method, params, is_right, token=None):
-        self._url, wire = url, Wire(url, era, token, capabilities={})
-        message, routing = wire.message(method, params)
-        if params.get("name") != "streamed":
-            del message["params"]["_meta"]["progressToken"]
-        if not message["params"]["_meta"]:
-            del message["params"]["_meta"]
-        self._body = json.dumps({"jsonrpc": "2.0", **message}).encode()
-        self._headers = {k: v for k, v in (wire.headers | routing).items() if v}
-        self._wire = wire
+        self._url, self._wire = url, Wire(url, era, token, capabilities={})
+        self._headers, self._body = headers_and_body(self._wire, method, params)
         answer = self._once()
         assert is_right(answer), (url, answer.body[:500])
         self._expected = answer.body

@@ -5,7 +5,7 @@ import logging
 
 import asyncpg
 
-from tests.benchmarks.peers.common import OTHERS, PAGE, POOL_SIZE, URL, Page
+from tests.benchmarks.peers.common import OTHERS, PAGE, POOL_SIZE, URL, Page, Row
 
 pools = []
 
@@ -36,11 +36,17 @@ async def rows() -> Page:
     return PAGE
 
 
+async def row_list() -> list[Row]:
+    """Give many rows, with no model around them."""
+    return PAGE.rows
+
+
 def with_tools(server):
     for name, tool in {
         "add": add,
         "insert": insert,
         "rows": rows,
+        "row_list": row_list,
         **dict.fromkeys(OTHERS, add),
     }.items():
         server.tool(name=name)(tool)

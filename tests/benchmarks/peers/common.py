@@ -1,4 +1,4 @@
-"""What every contestant serves: `add`, `insert`, `rows`, and enough others to make 100 tools."""
+"""What every contestant serves: four tools that are timed, and enough others to make 100."""
 
 import os
 
@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 URL = os.environ["DATABASE_URL"]
 POOL_SIZE = 16
-OTHERS = [f"other_{n}" for n in range(97)]
+OTHERS = [f"other_{n}" for n in range(96)]
 ROWS = [
     {"id": n, "name": f"item {n}", "price": n * 1.5, "in_stock": n % 2 == 0} for n in range(1000)
 ]

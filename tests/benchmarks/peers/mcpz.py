@@ -28,6 +28,7 @@ Total = msgspec.defstruct("Total", [("result", int)])
 Item = msgspec.defstruct("Item", [("name", str)])
 Row = msgspec.defstruct("Row", [("id", int), ("name", str), ("price", float), ("in_stock", bool)])
 Page = msgspec.defstruct("Page", [("rows", list[Row])])
+Listed = msgspec.defstruct("Listed", [("result", list[Row])])
 PAGE = msgspec.convert({"rows": ROWS}, Page)
 
 
@@ -45,6 +46,11 @@ def insert(request, params: Item):
 @server.tool(description="Give many rows.", read_only=True)
 def rows(request) -> Page:
     return PAGE
+
+
+@server.tool(description="Give many rows, with no model around them.", read_only=True)
+def row_list(request) -> Listed:
+    return Listed(PAGE.rows)  # The 2025 revisions want an object, which the others add themselves.
 
 
 for name in ("add", *OTHERS):

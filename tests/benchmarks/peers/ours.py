@@ -4,7 +4,7 @@ import os
 from flask import Flask
 
 from flask_mcp import MCP, Context, User
-from tests.benchmarks.peers.common import OTHERS, PAGE, POOL_SIZE, URL, Page
+from tests.benchmarks.peers.common import OTHERS, PAGE, POOL_SIZE, URL, Page, Row
 
 app = Flask(__name__)
 app.config.update(MCP_DATABASE_URL=URL, MCP_DATABASE_POOL_SIZE=POOL_SIZE)
@@ -33,6 +33,12 @@ def insert(ctx: Context, name: str) -> str:
 def rows() -> Page:
     """Give many rows."""
     return PAGE
+
+
+@mcp.tool
+def row_list() -> list[Row]:
+    """Give many rows, with no model around them."""
+    return PAGE.rows
 
 
 for name in OTHERS:
