@@ -77,6 +77,18 @@ def test_anything_else_is_redacted(fail, log, error):
     assert [record.levelname for record in log.records] == ["ERROR"] and "Traceback" in log.text
 
 
+def test_a_tool_that_exits_ends_only_its_own_call(mcp, serve, log):
+    @mcp.tool
+    async def later():
+        """Exit."""
+        sys.exit(2)
+
+    mcp.tool(lambda: sys.exit(2), name="now", description="Exit.")
+    wire = serve(mcp)
+    assert [wire.call(name).error["code"] for name in ("now", "later")] == ["INTERNAL_ERROR"] * 2
+    assert log.text.count("RuntimeError: The tool called sys.exit()") == 2
+
+
 def test_a_4xx_abort_is_an_envelope(fail):
     assert fail(lambda: abort(404, "No such order.")) == {
         "code": "NOT_FOUND",

@@ -73,6 +73,8 @@ def _execute(call: Call) -> bytes:
         value = operation.function(**call.keywords)
         if isinstance(value, CoroutineType):
             value = native_threads.run_async(partial(_within, call.deadline, value))
+    except SystemExit as error:  # From old script code. It would end a gevent worker's other calls.
+        raise RuntimeError("The tool called sys.exit().") from error
     finally:
         if call.asker is not None and call.asker.unwinding is not None:
             raise call.asker.unwinding  # even if a bare `except:` caught it
