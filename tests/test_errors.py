@@ -1,15 +1,17 @@
 """What the agent is told of a failure, and what the log is."""
 
 import asyncio
+import gc
 import json
 import logging
 import subprocess
 import sys
 import time
+import weakref
 from contextlib import contextmanager
 
 import pytest
-from flask import abort
+from flask import abort, request
 
 from flask_mcp import MCP, Context, ToolError
 from tests.support.processes import environment
@@ -206,3 +208,28 @@ def test_tools_that_overrun_time_out(mcp, serve):
     wire = serve(mcp, timeout=0.05)
     for name in ("waits", "sleeps"):
         assert wire.call(name).error.items() >= {"code": "TIMEOUT", "retryable": True}.items()
+
+
+@pytest.mark.parametrize("arguments", [{"by": 1}, {"by": 0}, {"by": "x"}])
+def test_a_request_is_freed_without_the_garbage_collector(mcp, serve, arguments, monkeypatch):
+    requests = []
+    monkeypatch.setattr(logging.getLogger("flask_mcp"), "disabled", True)  # pytest keeps records
+
+    @mcp.around_call
+    @contextmanager
+    def watch(ctx):
+        requests.append(weakref.ref(request._get_current_object()))
+        yield
+
+    @mcp.tool
+    def divide(ctx: Context, by: int) -> float:
+        """Divide."""
+        return 1 / by
+
+    wire = serve(mcp)
+    gc.disable()
+    try:
+        wire.call("divide", **arguments)
+        assert [each() for each in requests] == [None]
+    finally:
+        gc.enable()

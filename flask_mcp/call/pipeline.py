@@ -37,7 +37,10 @@ def run(
     except (Exception, Unwind) as error:
         ending = _ending(error, call)
         _log(call, started, ending)
-        raise ending from ending.__cause__
+        try:
+            raise ending from ending.__cause__
+        finally:
+            del ending  # Its traceback holds this frame, and the cycle would hold the request.
     finally:
         call.end()
         active_context.reset(token)
@@ -71,13 +74,16 @@ def _surrounded(call: Call) -> bytes:
             except BaseException as error:
                 outcome = error
                 raise
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
     except Exception:
         if not isinstance(outcome, bytes):
             raise
         call.scope.logger.exception("An around_call hook failed after the commit.")
-    if isinstance(outcome, BaseException):
-        raise outcome
-    return outcome
+        return outcome
+    finally:
+        del outcome  # as in `run`
 
 
 def _committed(call: Call) -> bytes:

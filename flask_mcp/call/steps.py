@@ -66,11 +66,12 @@ def _without_sockets(step: Step, call: Call) -> bytes:
 
 
 def _execute(call: Call) -> bytes:
-    operation = call.operation
+    operation, keywords = call.operation, call.keywords
     if operation.signature.context is not None:
-        call.keywords[operation.signature.context] = active_context.get()
+        # In a copy, as a cycle would keep the request until the garbage collector came by.
+        keywords = {**keywords, operation.signature.context: active_context.get()}
     try:
-        value = operation.function(**call.keywords)
+        value = operation.function(**keywords)
         if isinstance(value, CoroutineType):
             value = native_threads.run_async(partial(_within, call.deadline, value))
     except SystemExit as error:  # From old script code. It would end a gevent worker's other calls.

@@ -90,7 +90,9 @@ class Arguments:
         except PydanticUserError as error:
             cause = error.message.split(". ")[0]
             raise signature.unusable(f"{cause}. Use a type that has a JSON form") from None
-        self._validate = adapter.validator.validate_json
+        # The adapter's own validator would keep thousands of the callers' strings in a cache.
+        validator = pydantic_core.SchemaValidator(adapter.core_schema, {"cache_strings": "keys"})
+        self._validate = validator.validate_json
         self.schema = schemas.for_input(self._exact)
         if self.schema["type"] != "object":
             raise signature.unusable("input= must be a model or the JSON Schema of an object")

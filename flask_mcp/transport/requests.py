@@ -52,7 +52,7 @@ def read_message(request: Request, limit: int) -> dict[str, Any]:
         raise Refusal(415, "Content-Type must be application/json.")
     body = _read_body(request, limit).removeprefix(codecs.BOM_UTF8)
     try:
-        message = pydantic_core.from_json(body, allow_inf_nan=False)
+        message = pydantic_core.from_json(body, allow_inf_nan=False, cache_strings="keys")
     except ValueError as error:  # also for nesting past 200 levels
         raise Refusal(400, f"Parse error: {error}", code=PARSE_ERROR) from None
     if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":

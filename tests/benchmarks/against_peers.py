@@ -12,7 +12,7 @@ from tests.benchmarks.load import GUNICORN, PINNED, Load, pin_postgres, print_ta
 from tests.support.processes import Process, free_port, gunicorn
 from tests.support.wire import HANDSHAKE, MODERN
 
-ROUNDS, SECONDS = int(os.environ.get("ROUNDS", 5)), int(os.environ.get("SECONDS_EACH", 2))
+ROUNDS, SECONDS = int(os.environ.get("ROUNDS", 9)), int(os.environ.get("SECONDS_EACH", 2))
 US, BARE, IN_FULL = "Flask-MCP", "bare Flask view", "with auth and logs"
 PEERS = ["FastMCP", "SDK", "django-mcpz", BARE]
 TOKEN = "a-token-of-the-usual-length-0123456789"
