@@ -10,7 +10,8 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import httpx2
 import jwt
 import pytest
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from flask import Flask, redirect, request
 from mcp.client.auth import OAuthClientProvider
 from mcp.shared.auth import AuthorizationCodeResult, OAuthClientMetadata
@@ -45,9 +46,8 @@ class Provider(Flask):
     def sign(self, kid=None, **changes):
         claims = {"iss": self.url, "aud": AUDIENCE, "sub": "ann", "exp": time.time() + 60} | changes
         newest, key = list(self.keys.items())[-1]
-        return jwt.encode(
-            {k: v for k, v in claims.items() if v is not None}, key, "ES256", {"kid": kid or newest}
-        )
+        present = {name: value for name, value in claims.items() if value is not None}
+        return jwt.encode(present, jwt.Key.load(key, "ES256"), headers={"kid": kid or newest})
 
     def jwks(self):
         self.fetches += 1
@@ -186,7 +186,7 @@ def test_only_a_token_for_this_issuer_audience_and_time_is_taken(wire, provider)
     for token in (
         *(provider.sign(**changes) for changes in refused),
         jwt.encode(claims, None, "none", {"kid": "0"}),
-        jwt.encode(claims, "x" * 32, "HS256", {"kid": "0"}),
+        jwt.encode(claims, jwt.Key.load("x" * 32, "HS256"), headers={"kid": "0"}),
         "not a JWT",
     ):
         assert wire.using(token).request("tools/list").status == 401
@@ -222,10 +222,42 @@ def test_keys_are_cached_and_rotate_but_cannot_be_fetched_at_will(wire, provider
 
 
 @pytest.mark.parametrize(
+    ("algorithm", "make_key"),
+    [
+        ("RS256", lambda: rsa.generate_private_key(65537, 2048)),
+        ("PS384", lambda: rsa.generate_private_key(65537, 2048)),
+        ("ES384", lambda: ec.generate_private_key(ec.SECP384R1())),
+        ("EdDSA", ed25519.Ed25519PrivateKey.generate),
+    ],
+)
+def test_a_fixed_public_key_takes_only_its_own_tokens(algorithm, make_key):
+    key = make_key()
+    pem = key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
+    verifier = JWTVerifier("issuer", AUDIENCE, key=pem)
+    assert verifier(signed_with(jwt.Key.load(key, algorithm))).id == "ann"
+    assert verifier(signed_with(jwt.Key.load(make_key(), algorithm))) is None
+    assert verifier(signed_with(jwt.Key.from_secret(pem))) is None
+
+
+def test_a_shared_secret_takes_only_its_own_tokens():
+    verifier = JWTVerifier("issuer", AUDIENCE, key="s" * 64, algorithms=["HS256"])
+    assert verifier(signed_with(jwt.Key.load("s" * 64, "HS256"))).id == "ann"
+    assert verifier(signed_with(jwt.Key.load("s" * 64, "HS512"))) is None
+    assert verifier(signed_with(jwt.Key.load("t" * 64, "HS256"))) is None
+
+
+def signed_with(key):
+    claims = {"iss": "issuer", "aud": AUDIENCE, "sub": "ann", "exp": time.time() + 60}
+    return jwt.encode(claims, key)
+
+
+@pytest.mark.parametrize(
     "options",
     [
         {},
         {"key": "a secret"},
+        {"key": "-----BEGIN PUBLIC KEY-----\ncut short"},
+        {"key": "", "algorithms": ["HS256"]},
         {"key": "k", "algorithms": ["none"]},
         {"key": "k", "algorithms": ["HS256", "RS256"]},
     ],

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -47,13 +48,9 @@ class JWTVerifier:
             or (True in shared and jwks_url)
         ):
             raise ValueError("algorithms= must be all asymmetric, or all HS with a shared key=.")
-        if shared == {False} and isinstance(key, str | bytes) and "-----BEGIN" not in str(key):
-            raise ValueError(
-                'key= is not a PEM public key. For a secret, pass algorithms=["HS256"].'
-            )
         self._issuer = issuer
         self._audience = audience
-        self._key = key
+        self._keys_by_algorithm = {} if key is None else _bind(key, algorithms)
         self._algorithms = list(algorithms)
         self._key_set = PerProcess(lambda: _KeySet(str(jwks_url)))
         self._load_user: Callable[[Claims], Any] = _user_of
@@ -72,9 +69,9 @@ class JWTVerifier:
 
         audience = self._audience() if callable(self._audience) else self._audience
         try:
-            key = self._key or self._key_set().find(jwt.get_unverified_header(token).get("kid"))
+            key = self._key_for(jwt.get_unverified_header(token))
             if key is None:
-                raise jwt.InvalidKeyError("unknown key id")
+                raise jwt.InvalidKeyError("no key for this token")
             claims = jwt.decode(
                 token,
                 key,
@@ -90,6 +87,11 @@ class JWTVerifier:
         user = self._load_user(claims)
         chosen = isinstance(user, User) and user.scopes
         return user, scope_set(chosen or _granted(claims))
+
+    def _key_for(self, header: dict[str, Any]) -> Any:
+        if self._keys_by_algorithm:
+            return self._keys_by_algorithm.get(str(header.get("alg")))
+        return self._key_set().find(header.get("kid"))
 
 
 class _KeySet:
@@ -128,11 +130,27 @@ class _KeySet:
             self._failure = error  # The keys that we have stay in use.
         else:
             signing = [each for each in keys if each.public_key_use in ("sig", None)]
-            only = {None: signing[0].key} if len(signing) == 1 else {}
-            self._keys = only | {each.key_id: each.key for each in signing}
+            only = {None: signing[0]} if len(signing) == 1 else {}
+            self._keys = only | {each.key_id: each for each in signing}
             self._failure, self._fresh_until = None, monotonic() + KEYS_LIFETIME
         if is_fresh or self._failure is not None:
             self._paused_until = monotonic() + REFETCH_PAUSE
+
+
+def _bind(key: Any, algorithms: Sequence[str]) -> dict[str, Any]:
+    """`key`, loaded for each of the algorithms that can use it."""
+    import jwt
+
+    bound = {}
+    for name in algorithms:
+        with suppress(jwt.InvalidKeyError):
+            bound[name] = jwt.Key.load(key, name)
+    if not bound:
+        raise ValueError(
+            f"key= suits none of {', '.join(algorithms)}. "
+            'Pass a PEM public key, or a secret together with algorithms=["HS256"].'
+        )
+    return bound
 
 
 def _granted(claims: Claims) -> Any:
