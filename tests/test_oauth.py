@@ -25,6 +25,12 @@ from tests.support.wire import Wire, official_client
 AUDIENCE = "http://localhost/mcp"
 
 
+def signed_with(key, headers=None, **changes):
+    claims = {"iss": "issuer", "aud": AUDIENCE, "sub": "ann", "exp": time.time() + 60} | changes
+    present = {name: value for name, value in claims.items() if value is not None}
+    return jwt.encode(present, key, headers=headers)
+
+
 class Provider(Flask):
     """An authorization server that approves every request."""
 
@@ -44,10 +50,9 @@ class Provider(Flask):
         self.keys[str(len(self.keys))] = ec.generate_private_key(ec.SECP256R1())
 
     def sign(self, kid=None, **changes):
-        claims = {"iss": self.url, "aud": AUDIENCE, "sub": "ann", "exp": time.time() + 60} | changes
         newest, key = list(self.keys.items())[-1]
-        present = {name: value for name, value in claims.items() if value is not None}
-        return jwt.encode(present, jwt.Key.load(key, "ES256"), headers={"kid": kid or newest})
+        claims = {"iss": self.url} | changes
+        return signed_with(jwt.Key.load(key, "ES256"), {"kid": kid or newest}, **claims)
 
     def jwks(self):
         self.fetches += 1
@@ -244,11 +249,6 @@ def test_a_shared_secret_takes_only_its_own_tokens():
     assert verifier(signed_with(jwt.Key.load("s" * 64, "HS256"))).id == "ann"
     assert verifier(signed_with(jwt.Key.load("s" * 64, "HS512"))) is None
     assert verifier(signed_with(jwt.Key.load("t" * 64, "HS256"))) is None
-
-
-def signed_with(key):
-    claims = {"iss": "issuer", "aud": AUDIENCE, "sub": "ann", "exp": time.time() + 60}
-    return jwt.encode(claims, key)
 
 
 @pytest.mark.parametrize(
