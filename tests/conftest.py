@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from flask_mcp import MCP
 from flask_mcp.wsgi import MCPMiddleware
+from tests.support.databases import MariaDB, SQLiteFile
 from tests.support.postgres import Cluster
 from tests.support.users import load_user
 from tests.support.wire import ERAS, MODERN, Wire
@@ -52,6 +53,30 @@ def db(cluster):
     database("CREATE TABLE things (name text UNIQUE)")
     yield database
     database.terminate()
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with MariaDB() as server:
+        yield server
+
+
+@pytest.fixture
+def driver():
+    return "psycopg2"
+
+
+@pytest.fixture
+def store(request, driver, tmp_path):
+    """A new database with a table `things`, of the kind that the test's `driver` speaks to."""
+    if driver in ("psycopg2", "psycopg", "pg8000"):
+        return request.getfixturevalue("db")
+    if driver == "sqlite":
+        database = SQLiteFile(tmp_path / "things.db")
+    else:
+        database = request.getfixturevalue("mariadb").new_database()
+    database("CREATE TABLE things (name varchar(99) UNIQUE)")
+    return database
 
 
 @pytest.fixture(params=ERAS)

@@ -47,7 +47,7 @@ def test_several_servers_in_one_app_and_nested_blueprints():
         ({}, {"name": "b"}, "url="),
         ({}, {"name": "a", "url": "/b"}, "name="),
         ({"MCP_TIMEOUT": "soon"}, {"name": "b", "url": "/b"}, "MCP_TIMEOUT"),
-        ({"MCP_DATABASE_URL": "mysql://x"}, {"name": "b", "url": "/b"}, "postgresql://"),
+        ({"MCP_DATABASE_URL": "oracle://x"}, {"name": "b", "url": "/b"}, "postgresql://"),
     ],
 )
 def test_a_bad_set_up_names_its_fix(config, options, fix):

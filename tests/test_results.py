@@ -157,7 +157,7 @@ def changed(model, **fields):
         (Item, ToolResult(text="no structure")),
         ({"type": "object", "properties": {"day": {"format": "date"}}}, {"day": "soon"}),
     ],
-    ids=str,
+    ids=lambda each: str(each).partition(" at 0x")[0],
 )
 def test_a_result_that_breaks_its_schema_is_an_error(give, output, value):
     assert give(value, output).error["code"] == "INTERNAL_ERROR"

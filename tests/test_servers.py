@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.postgres import Database
 from tests.support.processes import ROOT, Process, eventually, free_port, gunicorn, unprivileged
 from tests.support.wire import HANDSHAKE, Wire
 from tests.support.workbench import APP, workbench_database
@@ -146,25 +147,40 @@ def test_behind_nginx_under_a_prefix(db, folder):
         assert Wire(challenge.split('"')[1]).send(method="GET").json["resource"] == url
 
 
-def test_through_pgbouncer_in_transaction_mode(db, folder, cluster):
+@contextmanager
+def pgbouncer(db, folder, cluster, size):
     (folder / "users").write_text('"postgres" ""')
     (folder / "pgbouncer.ini").write_text(
         f"[databases]\n* = host=127.0.0.1 port={cluster.port}\n"
         "[pgbouncer]\nlisten_addr = 127.0.0.1\n"
         f"listen_port = {(port := free_port())}\nunix_socket_dir =\npool_mode = transaction\n"
-        f"default_pool_size = 2\nauth_type = trust\nauth_file = {folder}/users"
+        f"default_pool_size = {size}\nauth_type = trust\nauth_file = {folder}/users"
     )
-    env = {
-        "DATABASE_URL": db.url.replace(f":{cluster.port}/", f":{port}/"),
-        "FLASK_MCP_LISTEN_URL": db.url,
-    }
+    with Process(["pgbouncer", folder / "pgbouncer.ini"], port, **unprivileged()):
+        yield db.url.replace(f":{cluster.port}/", f":{port}/")
+
+
+def test_through_pgbouncer_in_transaction_mode(db, folder, cluster):
     with (
-        Process(["pgbouncer", folder / "pgbouncer.ini"], port, **unprivileged()),
-        gunicorn(APP, **env) as server,
+        pgbouncer(db, folder, cluster, 2) as url,
+        gunicorn(APP, DATABASE_URL=url, FLASK_MCP_LISTEN_URL=db.url) as server,
     ):
         works_in_full(server.url, db)
         first, again = (Wire(server.url).call("once", request_id="1").value for _ in range(2))
         assert first == again
+
+
+def test_through_pgbouncer_no_session_is_changed_for_its_other_clients(db, folder, cluster):
+    with pgbouncer(db, folder, cluster, 1) as url, gunicorn(APP, DATABASE_URL=url) as server:
+        other, wire = Database(url), Wire(server.url)
+        other("SET app.theirs = 'kept'")
+        wire.call("query", sql="SET app.ours = 'x'; PREPARE ours AS SELECT 1; SELECT 1")
+        assert wire.call("query", sql="SELECT pg_advisory_lock(5)").value == ""
+        left = "(SELECT count(*) FROM pg_prepared_statements) + (SELECT count(*) FROM pg_locks "
+        assert other(
+            "SELECT current_setting('app.theirs'), current_setting('app.ours'), "
+            f"{left} WHERE locktype = 'advisory')"
+        ) == [("kept", "", 0)]
 
 
 def test_workers_share_a_rate_limit_through_redis(db, folder):

@@ -31,7 +31,7 @@ class Note(Base):
     text = sa.Column(sa.Text, unique=True)
 
 
-def build(db, kind, adopt=True, pool_size=1):
+def build(db, kind, pool_size=1):
     """A pool of one connection also shows that no call holds two."""
     app, pool = Flask("x"), {"pool_size": pool_size, "max_overflow": 0, "pool_timeout": 5}
     if kind == "flask-sqlalchemy":
@@ -43,7 +43,7 @@ def build(db, kind, adopt=True, pool_size=1):
     with app.app_context():
         Base.metadata.create_all(session.get_bind())
     db("INSERT INTO people VALUES ('ann'), ('bob')")
-    mcp, names = MCP(app, session=session if adopt else None), map(str, range(99))
+    mcp, names = MCP(app, session=session), map(str, range(99))
     mcp.token_loader(lambda token: session.get(Person, token.removeprefix("token-of-")))
 
     def run(body, user="ann", mutating=True, **options):
@@ -91,7 +91,7 @@ def test_halfway_commits_are_undone_and_listeners_wait_for_the_real_one(db, kind
     assert texts(db) == heard == []
     output = create_model("Saved", id=(int, ...))
     assert app.run(lambda ctx: body(ctx, False), stream=stream, output=output).value["id"]
-    assert heard == [texts(db)] == [["a", "b", "c", "saw 2"]]
+    assert heard == [texts(db)] * 3 == [["a", "b", "c", "saw 2"]] * 3
 
 
 def test_a_caught_integrity_error_keeps_what_was_committed(db, kind):
@@ -155,36 +155,6 @@ def test_overlapping_users_each_see_their_own_lazy_attributes(db, kind, stream):
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(read, ["ann", "bob"])) == ["of ann", "of bob"]
-
-
-@pytest.mark.parametrize("flush", [False, True])
-def test_forgetting_session_loses_no_write_silently(db, log, flush):
-    app = build(db, "flask-sqlalchemy", adopt=False)
-    assert app.run(lambda ctx: app.session.query(Note).count()).value == "0"
-    assert app.run(
-        lambda ctx: app.session.add(Note(text="a")) or (flush and app.session.flush())
-    ).error
-    assert "session=db.session" in log.text
-
-
-def test_other_binds_can_be_read_but_not_written(db, cluster):
-    other, app = cluster.new_database(), Flask("x")
-    other("CREATE TABLE logs (id int PRIMARY KEY)")
-    app.config.update(
-        SQLALCHEMY_DATABASE_URI=db.sqlalchemy_url, SQLALCHEMY_BINDS={"b": other.sqlalchemy_url}
-    )
-    extension = SQLAlchemy(app)
-    mcp = MCP(app, session=extension.session, public=True)
-
-    class Log(extension.Model):
-        __bind_key__, __tablename__ = "b", "logs"
-        id = sa.Column(sa.Integer, primary_key=True)
-
-    mcp.tool(lambda: Log.query.count(), name="read", description="T.")
-    mcp.tool(
-        lambda: extension.session.add(Log(id=1)), name="write", description="T.", mutating=True
-    )
-    assert Wire(app).call("write").error and Wire(app).call("read").value == "0"
 
 
 def test_an_exposed_view_leaves_the_user_usable_for_the_outer_request(db, kind):

@@ -1,29 +1,32 @@
 """One rule for every source of connections."""
 
+import io
 import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
+import psycopg
 import psycopg2
+import pymysql
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from psycopg2 import sql
-from psycopg2.extras import execute_values
-from sqlalchemy import create_engine
-from sqlalchemy.orm import scoped_session, sessionmaker
+from psycopg2.extras import RealDictCursor, execute_values
+from pydantic import BaseModel
 
-from flask_mcp import MCP, Context, ToolError
-from flask_mcp.services.database.statements import transaction_control
-from tests.support.processes import eventually
-from tests.support.proxy import Proxy
-from tests.support.users import load_user
+from flask_mcp import Context, ToolError
+from flask_mcp.services.database.drivers.postgres_lexer import bare
+from flask_mcp.services.database.statements import effect_of
+from tests.support.bench import Bench, lend, only, sources
 
-ON_POSTGRES = ["pool", "loader", "autocommit loader", "session"]
-everywhere = pytest.mark.parametrize("source", [*ON_POSTGRES, "sqlite", "sqlite session"])
-on_postgres = pytest.mark.parametrize("source", ON_POSTGRES)
+everywhere = sources()
+on_postgres = sources("psycopg2", "psycopg")
+on_psycopg2 = sources("psycopg2")
+on_servers = sources("psycopg2", "psycopg", "pymysql")
+SQL_ERRORS = (psycopg2.Error, psycopg.Error, sqlite3.Error, pymysql.Error)
 
 
 @pytest.fixture
@@ -32,61 +35,9 @@ def source():
 
 
 @pytest.fixture
-def bench(source, serve, db, tmp_path, cluster):
-    """Runs a function of `ctx` as a tool, on a source that reaches PostgreSQL through a proxy."""
-    file = tmp_path / "things.db"
-    with closing(sqlite3.connect(file)) as lite:
-        lite.execute("CREATE TABLE things (name text UNIQUE)")
-
-    class Bench:
-        def start(self, **settings):
-            url = f"sqlite:///{file}" if "sqlite" in source else self.proxy.in_front_of(db.url)
-            options = {"connect_args": {"check_same_thread": False}} if "sqlite" in source else {}
-            self.engine = create_engine(
-                url.replace("postgresql:", "postgresql+psycopg2:"), **options
-            )
-            session = scoped_session(sessionmaker(self.engine)) if "session" in source else None
-            self.mcp = MCP(session=session)
-            self.mcp.token_loader(load_user)
-            if "loader" in source:
-                self.mcp.connection_loader(lambda user: lend(url, "autocommit" in source))
-            elif session is None:
-                settings["database_url"] = url
-            self.wire, self.names = serve(self.mcp, **settings), map(str, range(1000))
-
-        def run(self, body, mutating=True, **options):
-            def tool(ctx: Context):
-                return body(ctx)
-
-            self.mcp.tool(
-                tool,
-                name=(name := next(self.names)),
-                description="T.",
-                mutating=mutating,
-                **options,
-            )
-            return self.wire.call(name)
-
-        def things(self):
-            if "sqlite" not in source:
-                return sorted(name for (name,) in db("SELECT name FROM things"))
-            with closing(sqlite3.connect(file)) as lite:
-                return sorted(name for (name,) in lite.execute("SELECT name FROM things"))
-
-    bench = Bench()
-    with Proxy(cluster.port) as bench.proxy:
-        bench.start()
+def bench(source, driver, store, serve, tmp_path):
+    with Bench(source, driver, store, serve, tmp_path) as bench:
         yield bench
-        eventually(lambda: not db.backends("state LIKE 'idle in%'"))
-        bench.engine.dispose()
-
-
-@contextmanager
-def lend(url, autocommit):
-    with closing(psycopg2.connect(url)) as connection:
-        connection.autocommit = autocommit
-        yield connection
-        assert connection.closed or connection.autocommit == autocommit
 
 
 def add(ctx, name):
@@ -145,7 +96,7 @@ def test_rollback_returns_to_the_last_commit(bench):
         ctx.on_commit(lambda: seen.append("kept"))
         ctx.db.commit()
         ctx.on_commit(lambda: seen.append("undone"))
-        with suppress(psycopg2.IntegrityError, sqlite3.IntegrityError), ctx.db:
+        with suppress(*SQL_ERRORS), ctx.db:
             add(ctx, "undone")
             add(ctx, "kept")
         add(ctx, "last")
@@ -183,9 +134,7 @@ def test_a_connection_is_dead_once_its_call_has_ended(bench):
 
 @everywhere
 def test_a_long_query_ends_at_the_deadline(bench):
-    endless = (
-        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
-    )
+    endless = bench.endless
     error = bench.run(lambda ctx: add(ctx, "a") or value(ctx, endless), timeout=0.3).error
     assert (error["code"], error["retryable"], bench.things()) == ("TIMEOUT", True, [])
 
@@ -222,7 +171,7 @@ def test_on_begin_runs_first_and_holds_to_the_end(bench):
     assert bench.run(body).value == "ann ann ann"
 
 
-@on_postgres
+@everywhere
 def test_a_failed_on_begin_leaves_the_tool_no_connection(bench):
     bench.mcp.on_begin(lambda connection, user: 1 / 0)
 
@@ -238,7 +187,7 @@ def test_a_failed_on_begin_leaves_the_tool_no_connection(bench):
 def test_a_swallowed_sql_error_is_never_a_success(bench, log):
     def body(ctx):
         add(ctx, "a")
-        with suppress(psycopg2.Error):
+        with suppress(*SQL_ERRORS):
             value(ctx, "SELECT 1 / 0")
         return "ok"
 
@@ -246,7 +195,7 @@ def test_a_swallowed_sql_error_is_never_a_success(bench, log):
     assert "savepoint" in log.text and bench.things() == []
 
 
-@on_postgres
+@on_psycopg2
 @pytest.mark.parametrize(
     "script",
     [
@@ -263,11 +212,11 @@ def test_a_script_that_would_end_the_transaction_is_not_run(bench, log, script):
 
 
 @pytest.mark.parametrize(
-    ("source", "script"),
+    ("driver", "script"),
     [
-        ("pool", "SAVEPOINT a; SELECT 1; ROLLBACK TO a; ROLLBACK WORK TO SAVEPOINT a"),
-        ("pool", "DO $do$ BEGIN PERFORM 1; END $do$; PREPARE one AS SELECT 1"),
-        ("pool", "CREATE FUNCTION one() RETURNS int BEGIN ATOMIC SELECT 1; END; SELECT one()"),
+        ("psycopg2", "SAVEPOINT a; SELECT 1; ROLLBACK TO a; ROLLBACK WORK TO SAVEPOINT a"),
+        ("psycopg2", "DO $do$ BEGIN PERFORM 1; END $do$; PREPARE one AS SELECT 1"),
+        ("psycopg2", "CREATE FUNCTION one() RETURNS int BEGIN ATOMIC SELECT 1; END; SELECT one()"),
         ("sqlite", "CREATE TRIGGER t AFTER INSERT ON things BEGIN SELECT 1; END"),
     ],
 )
@@ -282,6 +231,10 @@ def test_a_commit_is_found_exactly_where_postgresql_finds_it(db):
     quoted = st.one_of(
         texts.map(lambda text: "'" + text.replace("'", "''") + "'"),
         texts.map(lambda text: "E'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"),
+        texts.map(lambda text: "E''\n'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"),
+        texts.map(lambda text: f"$q$ $Q$ {text}$q$"),
+        texts.map(lambda text: f"1 /* /* /* */ */ {text.replace('*', '').replace('/', '')} */"),
+        st.just("begin atomic FROM (SELECT 1 AS begin) t"),
         texts.map(lambda text: f"$quote${text}$quote$"),
         texts.map(lambda text: '1 AS "a' + text.replace('"', '""') + '"'),
         texts.map(lambda text: f"1 AS a$b$ --{text.replace(chr(10), '')}\n"),
@@ -294,9 +247,9 @@ def test_a_commit_is_found_exactly_where_postgresql_finds_it(db):
         cursor.execute(f"ROLLBACK; BEGIN; {script}")
         if connection.get_transaction_status() == psycopg2.extensions.TRANSACTION_STATUS_IDLE:
             with pytest.raises(RuntimeError, match="COMMIT would end"):
-                transaction_control(script)
+                effect_of(script, bare, True)
         else:
-            assert transaction_control(script) is None
+            assert effect_of(script, bare, True).control is None
 
     with lend(db.url, autocommit=True) as connection, connection.cursor() as cursor:
         check()
@@ -309,7 +262,7 @@ def test_a_deferred_constraint_fails_the_call(bench, db):
     assert answer.error["code"] == "INTERNAL_ERROR"
 
 
-@on_postgres
+@on_psycopg2
 def test_psycopg2_helpers_and_server_side_cursors_work(bench):
     def body(ctx):
         insert = sql.SQL("INSERT INTO {} VALUES %s").format(sql.Identifier("things"))
@@ -323,7 +276,7 @@ def test_psycopg2_helpers_and_server_side_cursors_work(bench):
     assert bench.run(lambda ctx: add(ctx, "c"), mutating=False).error
 
 
-@on_postgres
+@sources("psycopg2", "psycopg", but=["joined"])
 def test_a_backend_killed_while_idle_is_replaced_but_a_started_tool_is_not_replayed(bench, db):
     runs = []
 
@@ -340,7 +293,7 @@ def test_a_backend_killed_while_idle_is_replaced_but_a_started_tool_is_not_repla
     assert bench.things() == ["a"]
 
 
-@on_postgres
+@on_servers
 @pytest.mark.parametrize(("side", "things"), [("before", []), ("after", ["a"])])
 def test_a_connection_lost_during_commit_has_an_unknown_outcome(bench, side, things):
     bench.proxy.at_commit = lambda: side
@@ -375,12 +328,11 @@ def test_a_serialization_failure_is_retryable(bench, db):
     db("INSERT INTO things VALUES ('a')")
 
     def body(ctx):
-        ctx.db.execute("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE")
         value(ctx, "SELECT name FROM things")
         db("UPDATE things SET name = 'b'")
         ctx.db.execute("UPDATE things SET name = 'c'")
 
-    assert bench.run(body).error["code"] == "DATABASE_CONFLICT"
+    assert bench.run(body, isolation="repeatable read").error["code"] == "DATABASE_CONFLICT"
 
 
 def test_the_third_call_on_a_pool_of_two_is_told_to_retry(bench):
@@ -434,7 +386,7 @@ def test_the_pool_carries_no_data_to_the_next_call(bench, look):
     assert bench.run(leave_data).value["backend"] == bench.run(look_for_it).value["backend"]
 
 
-@on_postgres
+@sources("psycopg2", "psycopg", but=["joined"])
 def test_a_tool_can_choose_its_isolation_level(bench):
     def body(ctx):
         ctx.db.execute("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE")
@@ -443,7 +395,7 @@ def test_a_tool_can_choose_its_isolation_level(bench):
     assert bench.run(body).value == "serializable"
 
 
-@pytest.mark.parametrize("source", ["sqlite"])
+@only("pool-sqlite", "session-sqlite", "django-sqlite")
 def test_sqlite_writers_wait_their_turn(bench):
     def slowly(name):
         return bench.run(
@@ -514,3 +466,249 @@ def test_a_hook_around_the_call_cannot_leave_a_connection_open(bench):
 
     assert bench.run(lambda ctx: "ok").error and bench.run(lambda ctx: "ok").value == "ok"
     assert (seen, bench.things()) == (["at once", "refused"], [])
+
+
+class Sure(BaseModel):
+    sure: bool
+
+
+@everywhere
+def test_without_atomic_a_commit_is_real_and_a_later_error_says_so(bench):
+    seen = []
+
+    def body(ctx):
+        add(ctx, "a")
+        ctx.on_commit(lambda: seen.append("a is there"))
+        ctx.db.commit()
+        seen.append(bench.things())
+        ctx.on_commit(lambda: seen.append("never"))
+        add(ctx, "a" if bench.source == "django" else "b")  # Django commits each statement.
+        raise ToolError("No.", retryable=True)
+
+    error = bench.run(body, atomic=False).error
+    assert (error["committed"], error["retryable"]) == (True, False)
+    assert (bench.things(), seen) == (["a"], [["a"], "a is there"])
+
+
+@everywhere
+def test_a_commit_that_kept_nothing_is_not_reported(bench):
+    def body(ctx):
+        value(ctx, "SELECT count(*) FROM things")
+        ctx.db.commit()
+        raise ToolError("No.", retryable=True)
+
+    error = bench.run(body, atomic=False).error
+    assert error == {"code": "TOOL_ERROR", "message": "No.", "retryable": True}
+    assert bench.run(lambda ctx: add(ctx, "a"), atomic=False).value and bench.things() == ["a"]
+
+
+@everywhere
+def test_each_real_transaction_has_on_begin_and_the_deadline(bench):
+    begun = []
+    bench.mcp.on_begin(lambda connection, user: begun.append(user.id))
+
+    def body(ctx):
+        db = ctx.db
+        for name in "ab":
+            db.execute(f"INSERT INTO things VALUES ('{name}')")
+            db.commit()
+        db.execute(bench.endless)
+
+    error = bench.run(body, atomic=False, timeout=0.5).error
+    assert (error["code"], error["committed"], error["retryable"]) == ("TIMEOUT", True, False)
+    assert (begun, bench.things()) == (["ann"] * 3, ["a", "b"])
+
+
+@everywhere
+def test_a_call_that_has_committed_cannot_ask_and_run_again(bench):
+    def body(ctx):
+        add(ctx, "a")
+        ctx.db.commit()
+        ctx.elicit("Sure?", Sure)
+
+    error = bench.run(body, atomic=False).error
+    assert (error["code"], error["committed"], bench.things()) == ("CANNOT_ASK", True, ["a"])
+
+
+@on_servers
+@pytest.mark.parametrize("keyed", [False, True])
+def test_isolation_holds_from_the_first_query(bench, store, keyed):
+    def body(ctx):
+        value(ctx, "SELECT count(*) FROM things")
+        store("INSERT INTO things VALUES (concat('thing ', %s))", ctx.name)
+        return {"sees": value(ctx, "SELECT count(*) FROM things")}
+
+    options = {"idempotency_key": "key"} if keyed and bench.upgrade() else {}
+    levels = ["read committed", "repeatable read", "read committed"]
+    seen = [bench.run(body, isolation=level, **options).value["sees"] for level in levels]
+    assert seen == [1, 1, 3]
+
+
+ESCAPES = {
+    "postgresql": [
+        "SET TRANSACTION READ WRITE; DELETE FROM things",
+        "SET transaction_read_only = off; DELETE FROM things",
+        "RESET transaction_read_only; DELETE FROM things",
+        "SELECT set_config('transaction_read_only', NULL, true); DELETE FROM things",
+        "COMMIT; DELETE FROM things",
+        "ROLLBACK AND CHAIN; DELETE FROM things",
+        "SELECT begin atomic FROM (SELECT 1 AS begin) t; COMMIT; DELETE FROM things",
+        "SELECT $a$ $A$ ' $a$; COMMIT; DELETE FROM things --'",
+        "SELECT 1 /* /* /* */ */ ' */; COMMIT; DELETE FROM things --'",
+        ["SET standard_conforming_strings = off", r"SELECT 'a\''; COMMIT; DELETE FROM things --'"],
+        ["COMMIT", "ROLLBACK", "SET TRANSACTION READ WRITE", "DELETE FROM things", "COMMIT"],
+        "WITH gone AS (DELETE FROM things RETURNING 1) SELECT 1",
+        "DO $$ BEGIN COMMIT; DELETE FROM things; END $$",
+    ],
+    "sqlite": [
+        ["PRAGMA query_only=0", "DELETE FROM things"],
+        ["/**/ pragma main.'query_only'(off)", "DELETE FROM things", "COMMIT"],
+        ["EXPLAIN PRAGMA query_only = 0", "DELETE FROM things"],
+        ["COMMIT", "ROLLBACK", "DELETE FROM things"],
+    ],
+    "mysql": [
+        "DELETE FROM things",
+        "TRUNCATE things",
+        ["START TRANSACTION READ WRITE", "DELETE FROM things"],
+        ["SET autocommit = 1", "DELETE FROM things"],
+        "/*! DELETE FROM things */",
+        "BEGIN NOT ATOMIC COMMIT; DELETE FROM things; END",
+        ["COMMIT", "ROLLBACK", "DELETE FROM things"],
+    ],
+}
+
+
+@everywhere
+def test_no_sql_lets_a_read_only_tool_write(bench, store):
+    store("INSERT INTO things VALUES ('kept')")
+    for script in ESCAPES[bench.database]:
+
+        def body(ctx, script=script):
+            for statement in [script] if isinstance(script, str) else script:
+                ctx.db.execute(statement)
+
+        assert bench.run(body, mutating=False).error, script
+        assert bench.things() == ["kept"], script
+
+
+@on_psycopg2
+def test_parameters_cannot_end_a_read_only_transaction_and_stay_text(bench, store):
+    store("INSERT INTO things VALUES ('kept')")
+    text = "; COMMIT; DELETE FROM things --"
+
+    def run(query):
+        return bench.run(lambda ctx: ctx.db.execute(query, [text]).fetchone()[0], mutating=False)
+
+    assert run("SELECT %s").value == text
+    assert run("SELECT '%s'").error and bench.things() == ["kept"]
+
+
+@sources("pymysql")
+def test_a_statement_that_commits_by_itself_needs_atomic_false(bench, log):
+    def body(ctx):
+        add(ctx, "a")
+        ctx.db.execute("CREATE TABLE parts (id int)")
+        raise ToolError("No.")
+
+    assert "committed" not in bench.run(body).error
+    assert "atomic=False" in log.text and bench.things() == []
+    assert bench.run(body, atomic=False).error["committed"] and bench.things() == ["a"]
+
+
+@everywhere
+def test_threads_that_are_first_at_once_share_one_transaction(bench):
+    begun, together = [], threading.Barrier(4)
+    bench.mcp.on_begin(lambda connection, user: time.sleep(0.05) or begun.append(user.id))
+
+    def body(ctx):
+        def work(name):
+            together.wait(30)
+            add(ctx, name)
+            return list(begun)
+
+        with ThreadPoolExecutor(4) as pool:
+            return {"seen": list(pool.map(work, "abcd"))}
+
+    assert bench.run(body).value == {"seen": [["ann"]] * 4}
+    assert bench.things() == list("abcd")
+
+
+@everywhere
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_async_tool_has_the_same_transaction(bench, stream):
+    async def body(ctx, name):
+        add(ctx, name)
+        ctx.db.commit()
+        return 1 / (name == "kept")
+
+    assert bench.run(lambda ctx: body(ctx, "undone"), stream=stream).error
+    assert bench.run(lambda ctx: body(ctx, "kept"), stream=stream).value
+    assert bench.things() == ["kept"]
+
+
+@only("pool-psycopg2", "session-psycopg2", "pool-psycopg", "pool-sqlite", "session-sqlite")
+def test_a_row_factory_is_gone_after_the_call(bench, driver):
+    factories = {"psycopg": psycopg.rows.dict_row, "sqlite": lambda cursor, row: {"n": row[0]}}
+
+    def change(ctx):
+        name = "cursor_factory" if driver == "psycopg2" else "row_factory"
+        setattr(ctx.db, name, factories.get(driver, RealDictCursor))
+        return ctx.db.execute("SELECT 1 AS n").fetchone()
+
+    assert bench.run(change).value == {"n": 1}
+    assert bench.run(lambda ctx: value(ctx, "SELECT 1 AS n")).value == "1"
+
+
+@sources("psycopg2", "psycopg", but=["loader", "autocommit loader"])
+@pytest.mark.parametrize("ending", ["commit", "failure"])
+def test_nothing_of_a_session_reaches_the_next_user(bench, store, ending):
+    def leave(ctx):
+        ctx.db.execute("DO $$ BEGIN RAISE NOTICE 'private'; END $$")
+        ctx.db.execute("PREPARE mine AS SELECT 1; CREATE TEMP TABLE scratch (n int)")
+        ctx.db.execute("SELECT pg_advisory_lock(7); SET app.note = 'private'")
+        ctx.db.execute("SET SESSION AUTHORIZATION pg_monitor")
+        return 1 / (ending == "commit")
+
+    def look(ctx):
+        notices = list(getattr(ctx.db, "notices", ()))
+        found = ctx.db.execute(
+            "SELECT session_user::text, coalesce(current_setting('app.note', true), ''), "
+            "to_regclass('scratch')::text, (SELECT count(*) FROM pg_prepared_statements)"
+        ).fetchone()
+        return {"found": found, "is_told": "private" in str(notices)}
+
+    bench.run(leave)
+    assert store("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'") == []
+    assert bench.run(look).value == {"found": ["postgres", "", None, 0], "is_told": False}
+
+
+@sources("sqlite", "pymysql")
+def test_a_temporary_table_is_gone_after_the_call(bench):
+    make = "CREATE TEMPORARY TABLE scratch AS SELECT 'private' AS note"
+    assert bench.run(lambda ctx: ctx.db.execute(make) and None).value == "null"
+    assert bench.run(lambda ctx: value(ctx, "SELECT note FROM scratch")).error
+
+
+@on_postgres
+def test_copy_works_and_obeys_the_rules(bench, driver):
+    def load(ctx):
+        if driver == "psycopg2":
+            ctx.db.cursor().copy_expert("COPY things FROM STDIN", io.StringIO("a\nb\n"))
+        else:
+            with ctx.db.cursor().copy("COPY things FROM STDIN") as copy:
+                copy.write("a\nb\n")
+
+    assert bench.run(load, mutating=False).error
+    assert bench.run(lambda ctx: load(ctx) or ctx.db.rollback()).value and bench.things() == []
+    assert bench.run(load).value and bench.things() == ["a", "b"]
+
+
+@everywhere
+def test_a_keyed_call_happens_once(bench):
+    if not bench.upgrade():
+        with pytest.raises(ValueError, match="need PostgreSQL or SQLite"):
+            bench.run(lambda ctx: None, idempotency_key="key")
+        return
+    assert bench.run(lambda ctx: add(ctx, "a"), idempotency_key="key").value == "null"
+    assert "flask-mcp/replayed" in bench.wire.call("0", key="a key").result["_meta"]
+    assert bench.things() == ["a"]

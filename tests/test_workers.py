@@ -97,11 +97,18 @@ def test_twenty_queries_overlap_on_one_gevent_worker(server, db):
             calls = [pool.submit(Wire(server.url).call, "query", sql=BLOCKED) for _ in range(20)]
             eventually(lambda: len(db.backends(WAITING)) == 20)
         assert [call.result().value for call in calls] == [""] * 20
-    assert server.log().count("wait callback") == 1
+    assert "wait callback" not in server.log()
 
 
-@on_gevent
-def test_a_tool_and_a_view_that_want_one_row_do_not_freeze_the_worker(server, db):
+@pytest.fixture
+def with_a_wait_callback(db):
+    env = {"DATABASE_URL": db.url, "FLASK_MCP_GEVENT_WAIT_CALLBACK": "true"}
+    with gunicorn(APP, "-k gevent", **env) as server:
+        yield server
+
+
+def test_with_a_wait_callback_a_view_simply_waits_for_a_tool(with_a_wait_callback, db):
+    server = with_a_wait_callback
     db("INSERT INTO things VALUES ('row')")
     update = "UPDATE things SET name = name || '{}'".format
     with ThreadPoolExecutor(2) as pool:
@@ -113,6 +120,7 @@ def test_a_tool_and_a_view_that_want_one_row_do_not_freeze_the_worker(server, db
             assert view(server, "/loop") == "no loop"
         assert (tool.result().value, page.result()) == ("", "done")
     assert db.value("SELECT name FROM things") == "row tool view"
+    assert server.log().count("wait callback") == 1
 
 
 def test_tools_work_under_the_sdks_async_middleware_on_gevent(db, era):
@@ -134,7 +142,7 @@ def test_a_body_past_the_limit_is_refused_before_it_is_sent(server):
 
 @on_gevent
 def test_a_query_that_a_tool_left_running_does_not_freeze_the_worker(server):
-    assert Wire(server.url).call("careless").error and Wire(server.url).call("backend").value
+    assert Wire(server.url).call("careless").value and Wire(server.url).call("backend").value
 
 
 def test_a_silent_database_is_not_waited_for_under_gevent(db, cluster):

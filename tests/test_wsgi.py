@@ -1,7 +1,6 @@
 """The middleware in front of apps that are not Flask's."""
 
 import bottle
-import django
 import pytest
 from django.conf import settings
 from django.core.wsgi import get_wsgi_application
@@ -11,15 +10,15 @@ from werkzeug.test import Client
 
 from flask_mcp import Context
 from flask_mcp.wsgi import MCPMiddleware
+from tests.support.django import set_up
 from tests.support.wire import Wire
 
 urlpatterns = [path("mcp/page", lambda request: HttpResponse(b"page: " + request.body))]
 
 
 def django_app():
-    if not settings.configured:
-        settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"], LOGGING_CONFIG=None)
-        django.setup()
+    set_up()
+    settings.ROOT_URLCONF = __name__
     return get_wsgi_application()
 
 

@@ -30,6 +30,7 @@ from flask_mcp.definitions.server import (
 )
 from flask_mcp.definitions.settings import Settings
 from flask_mcp.definitions.users import Caller
+from flask_mcp.services.database import orms
 from flask_mcp.services.egress import sockets
 from flask_mcp.transport.kernel import Kernel
 from flask_mcp.transport.replies import Refusal
@@ -65,9 +66,7 @@ class MCP(toolkits.Decorators):
         **powers: Unpack[PowerOptions],
     ) -> None:
         if session is not None:
-            from flask_mcp.services.database import orm
-
-            orm.adopt(session)
+            orms.check_session(session)
         self._url = url
         self._powers = Powers(APP_TOOLKIT, powers, own=True)
         self._server = Server(

@@ -1,17 +1,26 @@
 """Getting along with what a host app already has: sessions, Flask-Login, CSRF, Flask-SQLAlchemy."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from flask import Flask
+from flask.globals import app_ctx
 
 from flask_mcp.call.scope import Scope
+from flask_mcp.services.database import Host
 
-_HAS_WRITTEN = {
-    "postgresql": lambda c: c.exec_driver_sql("SELECT txid_current_if_assigned()").scalar(),
-    "sqlite": lambda c: c.connection.dbapi_connection.in_transaction,
-}
+
+class FlaskHost(Host):
+    def __init__(self, app: Flask) -> None:
+        self._app = app
+
+    def session(self) -> Any:
+        scoped = getattr(self._app.extensions.get("sqlalchemy"), "session", None)
+        return scoped if hasattr(scoped, "registry") else None
+
+    def notes(self) -> dict[str, Any]:
+        return vars(app_ctx.g)
 
 
 def secret_keys(app: Flask) -> list[str | bytes]:
@@ -49,29 +58,6 @@ def pass_csrf(app: Flask, g: Any, environ: dict[str, Any], base_url: str) -> Non
         for header in app.config["WTF_CSRF_HEADERS"]:
             environ["HTTP_" + header.upper().replace("-", "_")] = generate_csrf()
         environ["HTTP_REFERER"] = base_url
-
-
-def forgotten_session_check(app: Flask) -> Callable[[], None] | None:
-    scoped = getattr(app.extensions.get("sqlalchemy"), "session", None)
-    return partial(_check_nothing_is_uncommitted, scoped) if hasattr(scoped, "registry") else None
-
-
-def _check_nothing_is_uncommitted(scoped: Any) -> None:
-    if not scoped.registry.has():
-        return
-    session = scoped()
-    is_pending = session.new or session.deleted or any(map(session.is_modified, session.dirty))
-    if is_pending or (session.in_transaction() and _has_written(session.connection())):
-        session.rollback()
-        raise RuntimeError(
-            "The tool left changes in db.session, which teardown would throw away. "
-            "Pass session=db.session to MCP, to make that session the tool's transaction."
-        )
-
-
-def _has_written(connection: Any) -> bool:
-    ask = _HAS_WRITTEN.get(connection.dialect.name)
-    return bool(ask and ask(connection))
 
 
 @cache

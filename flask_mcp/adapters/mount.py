@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from flask import Flask, Response, after_this_request
+from flask import Flask, Response, after_this_request, has_app_context
 from flask.blueprints import BlueprintSetupState
 from flask.globals import app_ctx, request_ctx
 from werkzeug.routing import Rule
@@ -13,11 +14,14 @@ from werkzeug.wrappers import Request
 
 from flask_mcp.adapters import host, responses
 from flask_mcp.adapters.expose import ExposedView
+from flask_mcp.adapters.passage import REPEAT, FlaskPassage, Repeat
 from flask_mcp.adapters.subrequest import EXPOSED_CALLER
 from flask_mcp.call.runtime import Runtime
+from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.server import Server
 from flask_mcp.definitions.settings import Settings
 from flask_mcp.definitions.users import Caller
+from flask_mcp.services.database.orms import Visit
 from flask_mcp.transport import origins
 from flask_mcp.transport.auth import WELL_KNOWN
 from flask_mcp.transport.endpoint import Endpoint
@@ -27,6 +31,7 @@ from flask_mcp.transport.replies import Events, Refusal, Reply
 
 # An attribute of the request context. In the environ it would be a cycle, and outlive the request.
 _ADMITTED = "flask_mcp_admitted"
+_VISIT = "flask_mcp_visit"
 _HEADERS_OF_A_REFUSAL = ("retry-after", "www-authenticate")
 # All of them, so that a 405 is ours to word, and never the app's HTML page.
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE")
@@ -45,13 +50,24 @@ class Mount:
         self.runtime = endpoint.runtime
         self._app = app
         self._exposed = exposed
+        self._is_checked = False
 
     def start(self) -> None:
         """Look at the app as it is once it has been set up in full."""
         self.runtime.start()
         host.exempt_from_csrf(self._app, serve)
-        if self.runtime.server.session is None:
-            self.runtime.check_writes = host.forgotten_session_check(self._app)
+
+    def problems(self) -> list[str]:
+        """What cannot work on the app's databases."""
+        catalog, database = self.runtime.server.catalog, self.runtime.database
+        return [problem for each in catalog for problem in database.problems_with(each)]
+
+    def refuse_if_unworkable(self, operation: Operation) -> None:
+        if operation.demands_atomic or operation.isolation or operation.idempotency_key:
+            is_inside = has_app_context() and _app_context().app is self._app
+            with nullcontext() if is_inside else self._app.app_context():
+                for problem in self.runtime.database.problems_with(operation):
+                    raise ValueError(problem)
 
     def declare_exposed_views(self) -> None:
         for view in self._exposed:
@@ -68,25 +84,30 @@ class Mount:
     def admit(self, context: Any) -> Response | None:
         request = context.request
         host.ignore_cookies(self._app, context)
-        exchange = self.endpoint.admit(request)
+        visit = self.runtime.database.visit()
+        if visit.stays:
+            _end_with_the_request(self._app, context, visit)
+        if REPEAT in request.environ:
+            return self._admit_again(context, visit, request.environ[REPEAT])
+        exchange = self.endpoint.admit(request, visit)
         if isinstance(exchange, Reply):
             return self.respond(request, exchange)
-        setattr(context, _ADMITTED, (self, exchange))
-        host.show_caller(self._app, _app_context().g, exchange)
+        exchange.passage = FlaskPassage(self._app)
+        self._show(context, exchange)
         if sum(map(len, self._app.before_request_funcs.values())) > 1:
             after_this_request(partial(self._as_json_rpc, exchange))
         return None
 
     def answer(self, exchange: Exchange) -> Response:
         request = exchange.request
-        if self._exposed and not self._exposed[-1].is_declared:
+        if not self._is_checked or (self._exposed and not self._exposed[-1].is_declared):
             try:
-                self.declare_exposed_views()
+                self._check()
             except (LookupError, TypeError, ValueError) as error:
-                exchange.logger.error("A view cannot be exposed: %s", error)
+                exchange.logger.error("The server cannot start: %s", error)
                 refusal = Refusal(500, "The server is not set up correctly. See its log.")
                 return self.respond(request, refusal.reply(exchange.request_id))
-        return self.respond(request, self.endpoint.answer(exchange))
+        return self.respond(request, self.endpoint.answer(exchange), exchange.passage)
 
     def describe(self, context: Any) -> Response:
         request = context.request
@@ -95,10 +116,32 @@ class Mount:
         everyone = [("Access-Control-Allow-Origin", "*")]
         return responses.to_response(self._app, origins.preflight(request.environ, "GET"), everyone)
 
-    def respond(self, request: Request, reply: Reply | Events) -> Response:
-        return responses.to_response(
-            self._app, reply, self.endpoint.origins.headers(request.environ)
-        )
+    def respond(self, request: Request, reply: Reply | Events, passage: Any = None) -> Response:
+        headers = self.endpoint.origins.headers(request.environ)
+        return responses.to_response(self._app, reply, headers, passage)
+
+    def _check(self) -> None:
+        self.declare_exposed_views()
+        for problem in self.problems():
+            raise ValueError(problem)
+        self._is_checked = True
+
+    def _admit_again(self, context: Any, visit: Visit, repeat: Repeat) -> Response | None:
+        exchange = repeat.exchange
+        try:
+            caller = self.endpoint.identify(context.request, visit, exchange.message)
+            if caller.identity != exchange.caller.identity:
+                raise self.endpoint.auth.unauthorized(context.request, "The token is not valid.")
+        except Refusal as refusal:
+            repeat.error = refusal
+            return Response(status=refusal.status)
+        exchange.caller, exchange.visit = caller, visit
+        self._show(context, exchange)
+        return None
+
+    def _show(self, context: Any, exchange: Exchange) -> None:
+        setattr(context, _ADMITTED, (self, exchange))
+        host.show_caller(self._app, _app_context().g, exchange)
 
     def _as_json_rpc(self, exchange: Exchange, response: Any) -> Any:
         """One of the app's own hooks may have answered, with a page that is meant for a browser."""
@@ -156,8 +199,10 @@ def attach(
         app.extensions["mcp"] = _Gate(app)
     gate: _Gate = app.extensions["mcp"]
     if server.name not in gate.mounts:
-        endpoint = Endpoint(Runtime(server, settings), kernel, lambda: host.secret_keys(app))
+        runtime = Runtime(server, settings, host.FlaskHost(app))
+        endpoint = Endpoint(runtime, kernel, lambda: host.secret_keys(app))
         gate.mounts[server.name] = Mount(app, path, endpoint, exposed)
+        server.catalog.watch(gate.mounts[server.name].refuse_if_unworkable)
     mount = gate.mounts[server.name]
     blueprint = f"{state.name_prefix}.{state.name}".lstrip(".")
 
@@ -175,9 +220,22 @@ def attach(
 
 def serve(**url_values: Any) -> Response:
     """The view. By now the gate has admitted the request, and the app's own hooks have run."""
-    mount, exchange = getattr(_request_context(), _ADMITTED)
-    response: Response = mount.answer(exchange)
+    context = _request_context()
+    mount, exchange = getattr(context, _ADMITTED)
+    repeat = context.request.environ.get(REPEAT)
+    response: Response = mount.answer(exchange) if repeat is None else repeat.run()
     return response
+
+
+def _end_with_the_request(app: Flask, context: Any, visit: Visit) -> None:
+    setattr(context, _VISIT, visit)
+    if _end_visit not in (teardown := app.teardown_request_funcs.setdefault(None, [])):
+        app.teardown_request_funcs[None] = [_end_visit, *teardown]  # They run in reverse.
+
+
+def _end_visit(error: BaseException | None) -> None:
+    if (visit := getattr(_request_context(), _VISIT, None)) is not None:
+        visit.end()
 
 
 def _check_is_free(app: Flask, path: str, subdomain: str | None, server: Server) -> None:

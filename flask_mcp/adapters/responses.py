@@ -1,7 +1,7 @@
 """Our replies as Flask responses, and the request context that must outlive a streaming view.
 
 Flask runs teardown as soon as the view's response is handed over, before a stream has begun. So
-the request context is pushed a second time, and popped when the stream ends. To leave nothing
+the request context is pushed a second time, and popped when the tool has run. To leave nothing
 pushed on the server's thread, the request runs in a `contextvars.Context` of its own.
 """
 
@@ -17,6 +17,7 @@ from flask.globals import request_ctx
 from werkzeug.datastructures import Headers as ResponseHeaders
 
 from flask_mcp import concurrency
+from flask_mcp.adapters.passage import FlaskPassage
 from flask_mcp.transport import replies
 from flask_mcp.transport.replies import Events, Headers, Reply
 
@@ -80,6 +81,7 @@ class _LazyResponse(OurResponse):
 
 
 class _StreamResponse(OurResponse):
+    passage: FlaskPassage
     events: Events
     """Not the response's body, so that no `after_request` hook can compress or buffer it."""
 
@@ -89,15 +91,18 @@ class _StreamResponse(OurResponse):
             return list(chunks)
         context = request_ctx._get_current_object()  # type: ignore[attr-defined]
         context.push()
-        self.call_on_close(partial(context.pop, None))
+        self.passage.end_request = partial(context.pop, None)
+        self.call_on_close(self.passage.end)
         return _Stream(environ[_PRIVATE_CONTEXT], chunks, self.close)
 
 
-def to_response(app: Flask, reply: Reply | Events, headers: Headers) -> Response:
+def to_response(
+    app: Flask, reply: Reply | Events, headers: Headers, passage: Any = None
+) -> Response:
     usual: Any = app.response_class
     if not isinstance(reply, Reply):
         stream = _like(usual, _StreamResponse)(iter(()), 200, [*replies.STREAM_HEADERS, *headers])
-        stream.events = reply
+        stream.events, stream.passage = reply, passage
         return cast(Response, stream)
     if headers:
         reply.headers = (*reply.headers, *headers)

@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
-from flask_mcp.call.context import active_context
 from flask_mcp.call.runtime import Runtime
+from flask_mcp.services.database.work import Message, active_work
 
 
 def topic(runtime: Runtime) -> str:
@@ -15,8 +15,9 @@ def announce(runtime: Runtime, change: dict[str, Any]) -> None:
     if not runtime.server.subscriptions:
         runtime.say_once("mcp.announce() does nothing without MCP(..., subscriptions=True).")
         return
-    post = partial(runtime.mailbox().post, topic(runtime), change)
-    if (context := active_context.get(None)) is not None:
-        context.on_commit(post)
+    mailbox = runtime.mailbox()
+    post = partial(mailbox.post, topic(runtime), change)
+    if (work := active_work.get()) is not None and not work.has_committed:
+        work.on_commit(Message(partial(mailbox.store, topic(runtime), change, None), post))
     else:
         post()

@@ -59,15 +59,17 @@ class Context(Injected):
 
     @property
     def db(self) -> "connection":
-        """The connection of this call's transaction. Its `commit()` waits for the call's end."""
-        return cast("connection", self._call.transaction.connection)
+        """The connection of this call's transaction. In an atomic tool, `commit()` waits."""
+        transaction = self._call.work.main
+        transaction.begin()
+        return cast("connection", transaction.guard)
 
     def on_commit(self, callback: Callable[[], object]) -> None:
         """Run `callback` after the real commit, and not at all if the call fails."""
-        if self._call.has_committed:
+        if self._call.work.has_committed:
             at_home(callback)
         else:
-            self._call.transaction.callbacks.append(callback)
+            self._call.work.on_commit(callback)
 
     @property
     def logger(self) -> logging.LoggerAdapter[logging.Logger]:
@@ -190,7 +192,7 @@ class Context(Injected):
         if not call.operation.powers.scopes:
             return None
         powers, caller = call.operation.powers, call.scope.caller
-        return call.runtime.knowledge.access(powers, caller, call.transaction)
+        return call.runtime.knowledge.access(powers, caller, call.work.records)
 
     @property
     def _asker(self) -> Asker:

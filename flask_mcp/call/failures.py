@@ -27,8 +27,8 @@ def http_error(status: int, message: str | None = None, details: object = None) 
 
 
 def _mapped(error: Exception, call: Call) -> ToolError:
-    if isinstance(error, ToolError):
-        return error
+    if isinstance(cause := database.unwrapped(error), ToolError):
+        return cause
     if isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:  # from a TaskGroup
         return _mapped(error.exceptions[0], call)
     handlers = call.runtime.server.error_handlers

@@ -13,8 +13,10 @@ from flask_mcp.call.runtime import Runtime
 from flask_mcp.call.scope import Scope
 from flask_mcp.call.state import Call
 from flask_mcp.concurrency import at_home, native_threads
-from flask_mcp.definitions.errors import Cancelled, ToolError, Unwind
+from flask_mcp.definitions.errors import Cancelled, LibraryError, ToolError, Unwind, after_a_commit
 from flask_mcp.definitions.operations import Operation
+from flask_mcp.services.database.jobs import JobNotSent
+from flask_mcp.services.database.work import active_work
 
 
 def run(
@@ -31,7 +33,8 @@ def run(
     started = perf_counter()
     scope.logger.extra["tool"] = operation.name
     call = Call(runtime, operation, scope, arguments, params)
-    token = active_context.set(Context(call))
+    scope.visit.capture()
+    token, work_token = active_context.set(Context(call)), active_work.set(call.work)
     try:
         result = _authorised(call)
     except (Exception, Unwind) as error:
@@ -42,7 +45,8 @@ def run(
         finally:
             del ending  # Its traceback holds this frame, and the cycle would hold the request.
     finally:
-        call.end()
+        call.work.close()
+        active_work.reset(work_token)
         active_context.reset(token)
     _log(call, started, None)
     return result
@@ -54,8 +58,6 @@ def _authorised(call: Call) -> bytes:
         access.check_scopes(operation, call.scope)
     if operation.powers.secrets:
         call.load_secrets()
-    if call.runtime.server.session is not None:
-        call.join_session()
     attempt = _surrounded if call.runtime.server.around_call else _committed
     if operation.signature.is_async:
         return native_threads.run_with_room_for_a_loop(partial(attempt, call))
@@ -87,41 +89,43 @@ def _surrounded(call: Call) -> bytes:
 
 
 def _committed(call: Call) -> bytes:
-    try:
-        if call.session is None:
-            result = _run_and_commit(call)
-        else:
-            with call.session.bound():
-                result = _run_and_commit(call)
-    finally:
-        call.end()
-    call.has_committed = True
-    for callback in call.begun.callbacks if call.begun else ():
-        try:
-            at_home(callback)
-        except Exception:
-            call.scope.logger.exception("An on_commit callback failed. The call has committed.")
-    return result
-
-
-def _run_and_commit(call: Call) -> bytes:
-    plans, operation = call.runtime.plans, call.operation
+    plans, operation, work = call.runtime.plans, call.operation, call.work
     if operation not in plans:
         plans[operation] = steps.compose(operation, call.runtime)
-    result = plans[operation](call)
-    if call.session is not None:
-        call.session.prepare()
-    call.deadline.check()
-    if call.begun is not None:
-        call.begun.commit()
+    try:
+        work.join()
+        result = plans[operation](call)
+        work.commit()
+    finally:
+        work.close()
+        _run_callbacks(call)
     return result
+
+
+def _run_callbacks(call: Call) -> None:
+    lost: JobNotSent | None = None
+    for callback in call.work.callbacks():
+        try:
+            at_home(callback)
+        except JobNotSent as error:
+            lost, call.work.has_kept_writes = error, True
+        except Exception:
+            call.scope.logger.exception("An on_commit callback failed. The call has committed.")
+    if lost is not None:
+        raise lost
 
 
 def _ending(error: Exception | Unwind, call: Call) -> ToolError | Unwind:
     cancellation = call.scope.cancellation
     if cancellation is not None and cancellation.requested:
         return Cancelled()  # whatever the interrupted query raised
-    return error if isinstance(error, Unwind) else failures.explain(error, call)
+    if isinstance(error, InputNeeded) and call.work.has_kept_writes:
+        message = "This call has to ask the client something, but it cannot be run again."
+        error = LibraryError(message, code="CANNOT_ASK", data="Ask before the first commit().")
+    if isinstance(error, Unwind):
+        return error
+    failure = failures.explain(error, call)
+    return after_a_commit(failure) if call.work.has_kept_writes else failure
 
 
 def _log(call: Call, started: float, ending: ToolError | Unwind | None) -> None:

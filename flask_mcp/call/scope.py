@@ -9,6 +9,7 @@ import httpx2
 
 from flask_mcp.call.logs import RequestLogger
 from flask_mcp.definitions.users import Caller
+from flask_mcp.services.database import NO_VISIT
 from flask_mcp.services.deadline import Cancellation
 from flask_mcp.services.redaction import MIN_LENGTH_IN_RESULTS, Redactor
 
@@ -34,7 +35,7 @@ class Scope:
     stand_ins = NO_STAND_INS
     cancellation: Cancellation | None = None
     answers: Mapping[str, Answer] = {}
-    orm_session: Any = None
+    visit = NO_VISIT
     is_replay = False
     is_logged = False
 

@@ -1,30 +1,24 @@
 """One attempt at one call, and the services that it has taken so far."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flask_mcp.call.asking import Asker
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.call.scope import Scope
 from flask_mcp.definitions.operations import Operation
-from flask_mcp.services.database.transaction import Transaction
+from flask_mcp.services.database.rules import Rules
+from flask_mcp.services.database.work import UnitOfWork
 from flask_mcp.services.deadline import Deadline
 from flask_mcp.services.egress.fetcher import Fetcher
-
-if TYPE_CHECKING:
-    from flask_mcp.services.database.orm import SessionBinding
 
 
 class Call:
     keywords: dict[str, Any]
     """The validated arguments."""
-    begun: Transaction | None = None
-    session: "SessionBinding | None" = None
     asker: Asker | None = None
     secrets: dict[str, str | None] | None = None
     has_changed_upstream = False
-    has_committed = False
-    _has_ended = False
 
     def __init__(
         self,
@@ -41,41 +35,16 @@ class Call:
         self.params = params
         usual = runtime.settings.stream_timeout if operation.stream else runtime.settings.timeout
         self.deadline = Deadline(operation.timeout or usual, scope.cancellation)
-
-    @property
-    def transaction(self) -> Transaction:
-        if self.begun is None:
-            self.begun = self.new_transaction()
-            if self._has_ended:  # Nothing would close it.
-                self.begun.abandon()
-        return self.begun
-
-    def end(self) -> None:
-        """Roll back unless committed. The call's connection is of no use from here on."""
-        was_running, self._has_ended = not self._has_ended, True
-        if was_running and self.begun is not None:
-            self.begun.close()
-
-    def new_transaction(self, engine: Any = None, may_write: bool = True) -> Transaction:
-        read_only = self.operation.read_only or not may_write
-        return self.runtime.database.call_transaction(
-            self.scope.caller.user, self.deadline, read_only=read_only, engine=engine
+        rules = Rules(
+            *(self.deadline, operation.read_only, operation.atomic, operation.isolation),
+            *(runtime.server.on_begin, scope.caller.user),
         )
-
-    def join_session(self) -> None:
-        """Make the app's ORM session this call's transaction."""
-        from flask_mcp.services.database.orm import SessionBinding
-
-        self.runtime.settle_session(self.scope)
-        scoped = self.runtime.server.session
-        self.session = SessionBinding(scoped, self.scope.orm_session, self.new_transaction)
-        self.begun = self.session.transaction
+        self.work = UnitOfWork(runtime.database, scope.visit, rules)
 
     def load_secrets(self) -> None:
         """Before the tool runs, so that even those that it never reads are redacted."""
         powers, fakes = self.operation.powers, self.scope.stand_ins.secrets
         if fakes is None:
-            self.runtime.settle_session(self.scope)
             self.secrets = self.runtime.secrets.load(powers, self.scope.caller)
         else:
             self.secrets = {name: fakes.get(name) for name in powers.secrets}

@@ -49,7 +49,7 @@ def _once_per_key(step: Step, argument: str, call: Call) -> bytes:
     arguments = call.operation.arguments.mended(call.arguments)
     if arguments.get(argument) in (None, ""):
         return step(call)
-    key, db = _per_user_and_tool(call, arguments[argument]), call.transaction
+    key, db = _per_user_and_tool(call, arguments[argument]), call.work.records
     ttl = call.runtime.settings.idempotency_ttl
     if (stored := idempotency.claim(db, key, digest(arguments), ttl)) is not None:
         call.scope.is_replay = True
@@ -79,10 +79,7 @@ def _execute(call: Call) -> bytes:
     finally:
         if call.asker is not None and call.asker.unwinding is not None:
             raise call.asker.unwinding  # even if a bare `except:` caught it
-    if call.session is not None:
-        call.session.flush()
-    elif call.runtime.check_writes is not None:
-        call.runtime.check_writes()
+    call.work.flush()
     return operation.encoder(value, call.scope.redactor.result, call.params)
 
 

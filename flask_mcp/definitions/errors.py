@@ -1,5 +1,6 @@
 """Failures that an agent may read, and the envelope that carries them."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -7,12 +8,16 @@ from mcp_types import CallToolResult, TextContent
 
 from flask_mcp.definitions.encoding import encode
 
+_NO_LONGER_TRUE = re.compile(r" and was rolled back| Nothing was changed\.| Try again[^.]*\.")
+
 
 class ToolError(Exception):
     """A failure worded for the agent.
 
     `details` goes to the agent. `data` and `__cause__` go only to the log.
     """
+
+    _is_after_a_commit = False
 
     def __init__(
         self,
@@ -76,9 +81,24 @@ INTERNAL_ERROR = ToolError(
 
 def envelope(error: ToolError) -> dict[str, Any]:
     fields = {"code": error.code, "message": error.message, "retryable": bool(error.retryable)}
+    if error._is_after_a_commit:
+        fields["committed"] = True
     if error.details is None or (isinstance(error.details, dict | list) and not error.details):
         return fields
     return {**fields, "details": error.details}
+
+
+def after_a_commit(error: ToolError) -> ToolError:
+    """The same failure, for a call of which some writes have stayed. Repeating it is not safe."""
+    message = error.message
+    if isinstance(error, LibraryError):
+        message = _NO_LONGER_TRUE.sub("", message)
+        message += " Some of the call's changes were saved, so look before you repeat it."
+    told = ToolError(
+        message, code=error.code, details=error.details, data=error.data, severity=error.severity
+    )
+    told._is_after_a_commit, told.__cause__ = True, error.__cause__
+    return told
 
 
 def timed_out() -> LibraryError:

@@ -34,6 +34,10 @@ class Operation:
     listing: dict[str, Any] = field(default_factory=dict)
 
     read_only: bool = True
+    atomic: bool = True
+    demands_atomic: bool = False
+    """Whether `atomic=True` was written out, and is not just the default."""
+    isolation: str | None = None
     always_on: bool = False
     stream: bool = False
     timeout: float | None = None

@@ -36,7 +36,7 @@ class Settings(BaseModel):
     database_pool_size: Count = 10
     database_pool_timeout: Seconds = 5
     listen_url: str | None = Field(None, repr=False)
-    gevent_wait_callback: bool = True
+    gevent_wait_callback: bool = False
 
     vault_keys: Strings = Field((), repr=False)
     fetch_timeout: Seconds = 20

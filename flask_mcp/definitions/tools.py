@@ -1,7 +1,7 @@
 """Compile a function and its options into a tool."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 from mcp_types import ToolAnnotations
 from pydantic import ValidationError
@@ -20,6 +20,8 @@ from flask_mcp.definitions.rates import parse_rate
 from flask_mcp.definitions.results import ToolEncoder
 from flask_mcp.definitions.signatures import Signature
 from flask_mcp.definitions.users import scope_set
+
+Isolation = Literal["read committed", "repeatable read", "serializable"]
 
 _ASK_FOR_A_UUID = (
     "Generate a fresh random UUID for each new request. "
@@ -41,6 +43,8 @@ class ToolOptions(CommonOptions, total=False):
     output: Any
     annotations: ToolAnnotations | Mapping[str, Any] | None
     mutating: bool | None
+    atomic: bool | None
+    isolation: Isolation | None
     always_on: bool
     stream: bool
     rate_limit: str | None
@@ -58,6 +62,10 @@ def compile_tool(function: Function, powers: Powers, options: ToolOptions) -> Op
         raise signature.unusable(problem)
     if key := options.get("idempotency_key"):
         _describe_key(key, signature, arguments, read_only=annotations["readOnlyHint"])
+        if options.get("atomic") is False:
+            raise signature.unusable(
+                "a key is stored with all the tool's writes. Drop atomic=False"
+            )
     if rate := options.get("rate_limit"):
         parse_rate(rate)
     listing = {
@@ -74,6 +82,9 @@ def compile_tool(function: Function, powers: Powers, options: ToolOptions) -> Op
         encoder=encoder,
         listing=listing,
         read_only=annotations["readOnlyHint"],
+        atomic=options.get("atomic") is not False,
+        demands_atomic=options.get("atomic") is True,
+        isolation=_isolation(signature, options.get("isolation")),
         always_on=options.get("always_on", False),
         stream=options.get("stream", False),
         rate_limit=rate,
@@ -117,6 +128,15 @@ def _annotations(options: ToolOptions, powers: Powers) -> dict[str, Any]:
     if explicit.get("readOnlyHint", not writes):
         return {"readOnlyHint": True, "destructiveHint": False, "openWorldHint": False, **explicit}
     return {"readOnlyHint": False, **explicit}
+
+
+def _isolation(signature: Signature, given: str | None) -> str | None:
+    if given is None:
+        return None
+    level, known = " ".join(str(given).lower().replace("_", " ").split()), get_args(Isolation)
+    if level not in known:
+        raise signature.unusable(f"isolation= must be one of: {', '.join(known)}")
+    return level
 
 
 def _describe_key(key: str, signature: Signature, arguments: Arguments, *, read_only: bool) -> None:

@@ -1,20 +1,21 @@
 """Messages between requests, which may be on different workers."""
 
 import logging
-import selectors
+import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from time import monotonic
 from typing import Any
 
-import psycopg2
-
 from flask_mcp import concurrency
 from flask_mcp.definitions.encoding import decode, encode
-from flask_mcp.services.database import Database
-from flask_mcp.services.database.postgres import connect
+from flask_mcp.definitions.settings import Settings
+from flask_mcp.services.database import Database, failures, sources
+from flask_mcp.services.database.transaction import Transaction, own_transaction
+from flask_mcp.services.deadline import Deadline
 
 Receiver = Callable[[Any], object]
 
@@ -66,6 +67,10 @@ class Mailbox:
                     self._notes.popitem(last=False)
         self.deliver(topic, message)
 
+    def store(self, topic: str, message: Any, note: str | None, db: Transaction) -> None:
+        """Post a message as part of a transaction on the mailbox's own database."""
+        raise NotImplementedError
+
     def notes(self, topic: str) -> list[Any]:
         return list(self._notes.get(topic, {}).values())
 
@@ -81,31 +86,37 @@ class PostgresMailbox(Mailbox):
 
     is_shared = True
 
-    def __init__(self, database: Database, listen_url: str, logger: logging.Logger) -> None:
+    def __init__(self, database: Database, settings: Settings, logger: logging.Logger) -> None:
         super().__init__()
-        self._database = database
-        self._listen_url = listen_url
+        # Settled now, as listeners and the reader work outside any app context.
+        self._transaction = partial(own_transaction, database.home(), settings.timeout)
+        url = settings.listen_url
+        self._address: Any = sources.address_of(url) if url else database.home_address
         self._logger = logger
         self._reader: _Reader | None = None
 
     def post(self, topic: str, message: Any, note: str | None = None) -> None:
-        with self._database.own_transaction() as db:
-            # The lock makes ids commit in order, so that a reader never steps over one.
-            db.query(
-                "SELECT pg_advisory_xact_lock(%s);"
-                "DELETE FROM flask_mcp_mailbox "
-                "WHERE expires_at < now() OR topic = %s AND note = %s;"
-                "INSERT INTO flask_mcp_mailbox (topic, note, message, expires_at) "
-                "VALUES (%s, %s, %s, now() + %s * interval '1 second');"
-                "NOTIFY flask_mcp",
-                (
-                    *(_POST_LOCK, topic, note, topic, note, encode(message).decode()),
-                    _KEEP_MESSAGES if note is None else _KEEP_NOTES,
-                ),
-            )
+        with self._transaction(read_only=False) as db:
+            self.store(topic, message, note, db)
+
+    def store(self, topic: str, message: Any, note: str | None, db: Transaction) -> None:
+        # The lock makes ids commit in order, so that a reader never steps over one. In a stricter
+        # transaction, clearing up could collide with another's and fail the call.
+        db.query(
+            "SELECT pg_advisory_xact_lock(%s);"
+            "DELETE FROM flask_mcp_mailbox WHERE topic = %s AND note = %s OR expires_at < now() "
+            "AND current_setting('transaction_isolation') = 'read committed';"
+            "INSERT INTO flask_mcp_mailbox (topic, note, message, expires_at) "
+            "VALUES (%s, %s, %s, clock_timestamp() + %s * interval '1 second');"
+            "NOTIFY flask_mcp",
+            (
+                *(_POST_LOCK, topic, note, topic, note, encode(message).decode()),
+                _KEEP_MESSAGES if note is None else _KEEP_NOTES,
+            ),
+        )
 
     def notes(self, topic: str) -> list[Any]:
-        with self._database.own_transaction(read_only=True) as db:
+        with self._transaction(read_only=True) as db:
             rows = db.query(
                 "SELECT message FROM flask_mcp_mailbox "
                 "WHERE topic = %s AND note IS NOT NULL AND expires_at > now() ORDER BY id",
@@ -118,7 +129,7 @@ class PostgresMailbox(Mailbox):
 
     def _get_ready(self) -> None:
         with self._lock:
-            reader, is_new = self._reader or _Reader(self._listen_url), self._reader is None
+            reader, is_new = self._reader or _Reader(self._address), self._reader is None
             self._reader = reader
         if is_new:
             concurrency.spawn(lambda: self._read(reader))
@@ -136,7 +147,8 @@ class PostgresMailbox(Mailbox):
                         return
             except Exception as error:
                 if not complained:
-                    self._logger.warning("The mailbox cannot be read: %s", _explain(error))
+                    cause = failures.hint(error) or str(error).strip()
+                    self._logger.warning("The mailbox cannot be read: %s", cause)
                 complained = True
                 reader.tried.set()
                 concurrency.sleep(_POLL / 2)
@@ -153,34 +165,26 @@ class PostgresMailbox(Mailbox):
 class _Reader:
     """A worker's one LISTEN connection. After a reconnect it goes on where it left off."""
 
-    def __init__(self, url: str) -> None:
-        self._url = url
+    def __init__(self, address: Any) -> None:
+        self._address = address
         self.last_id: int | None = None
         self.tried = threading.Event()
         self.wanted_at = monotonic()
 
     def batches(self) -> Iterator[list[tuple[str, str]]]:
-        with closing(connect(self._url, 5)) as connection, selectors.DefaultSelector() as selector:
-            cursor = connection.cursor()
-            cursor.execute("LISTEN flask_mcp; SELECT coalesce(max(id), 0) FROM flask_mcp_mailbox")
-            ((newest,),) = cursor.fetchall()
+        with closing(self._address.connect(5)) as connection:
+            db = self._address.driver(connection, Deadline(math.inf))
+            start = "LISTEN flask_mcp; SELECT coalesce(max(id), 0) FROM flask_mcp_mailbox"
+            (newest,) = db.execute(start).fetchone()
             self.last_id = newest if self.last_id is None else self.last_id
             self.tried.set()
-            selector.register(connection.fileno(), selectors.EVENT_READ)
             while True:
-                connection.notifies.clear()
-                cursor.execute(
+                rows = db.execute(
                     "SELECT id, topic, message FROM flask_mcp_mailbox WHERE id > %s ORDER BY id",
                     [self.last_id],
-                )
-                rows = cursor.fetchall()
+                ).fetchall()
                 self.last_id = rows[-1][0] if rows else self.last_id
                 yield [(topic, message) for _, topic, message in rows]
-                if not connection.notifies:
-                    selector.select(_POLL)
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, psycopg2.errors.UndefinedTable):
-        return "its table is missing. Run `flask mcp db upgrade`."
-    return str(error).strip()
+                if not db.take_notifications():
+                    concurrency.wait_for_socket(connection.fileno(), seconds=_POLL)
+                    db.take_notifications()

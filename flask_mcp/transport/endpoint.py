@@ -17,6 +17,7 @@ from flask_mcp.call.scope import NO_STAND_INS, Scope
 from flask_mcp.definitions.errors import InsufficientScope, Unauthorized
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.users import ANONYMOUS, Caller
+from flask_mcp.services.database.orms import Visit
 from flask_mcp.transport import origins, questions, replies, requests, streams
 from flask_mcp.transport.auth import Auth
 from flask_mcp.transport.exchange import Exchange
@@ -41,13 +42,12 @@ class Endpoint:
         self.origins = origins.Origins(runtime.settings.allowed_origins)
         self._kernel = kernel
         self._seals = Seals(keys, runtime.server.name)
-        self._listeners = Listeners(self._still_authenticates)
+        self._listeners = Listeners()
         self._methods = "GET, POST, OPTIONS" if runtime.server.subscriptions else "POST, OPTIONS"
 
-    def admit(self, request: Request) -> Exchange | Reply:
+    def admit(self, request: Request, visit: Visit) -> Exchange | Reply:
         """Check and authenticate a request. A `Reply` is all that it gets."""
         environ, caller, request_id = request.environ, ANONYMOUS, None
-        stand_ins = environ.get(STAND_INS, NO_STAND_INS)
         try:
             if "HTTP_ORIGIN" in environ:
                 self.origins.check(environ)
@@ -55,21 +55,49 @@ class Endpoint:
                 return origins.preflight(environ, self._methods)
             if request.method != "POST" and not self._is_listening_get(request):
                 raise Refusal(405, "Send messages with POST.", headers=[("Allow", self._methods)])
-            caller = stand_ins.caller or self.auth.caller(request)
+            message = self._receive(request)
+            caller = self.identify(request, visit, message)
             accepts = requests.accepts(environ.get("HTTP_ACCEPT"))
             if len(environ.get("HTTP_X_SESSION_ID", "")) > requests.MAX_ID_LENGTH:
                 raise Refusal(400, f"X-Session-Id has at most {requests.MAX_ID_LENGTH} characters.")
-            message, version = {}, LATEST_HANDSHAKE_VERSION
+            if isinstance(message, Refusal):
+                raise message
+            version = LATEST_HANDSHAKE_VERSION
             if request.method == "POST":
-                message = requests.read_message(request, self.runtime.settings.max_body_size)
                 request_id = requests.message_id(message)
                 requests.check_shape(message)
                 version = requests.revision(environ, message, self._kernel.sdk_server)
         except Refusal as refusal:
             return self.refuse(refusal, self._scope(request, caller, request_id))
         exchange = Exchange(self.runtime, self._seals, request, caller, message, version, accepts)
-        exchange.stand_ins = stand_ins
+        exchange.stand_ins, exchange.visit = environ.get(STAND_INS, NO_STAND_INS), visit
         return exchange
+
+    def identify(self, request: Request, visit: Visit, message: object) -> Caller:
+        """Run the token loader, whose first query already has the tool's isolation level."""
+        if visit.stays and (level := self._isolation_for(message)):
+            visit.choose_isolation(level)
+        caller: Caller | None = request.environ.get(STAND_INS, NO_STAND_INS).caller
+        return caller or self.auth.caller(request)
+
+    def _receive(self, request: Request) -> dict[str, Any] | Refusal:
+        """Before the token loader, which would hold its connection while a slow client sends."""
+        if request.method != "POST":
+            return {}
+        try:
+            return requests.read_message(request, self.runtime.settings.max_body_size)
+        except Refusal as refusal:  # A bad token is still the first thing that a client hears of.
+            return refusal.with_traceback(None)
+
+    def _isolation_for(self, message: Any) -> str | None:
+        if isinstance(message, dict) and message.get("method") == "tools/call":
+            params = message.get("params")
+            tool = self._tool_named(params.get("name")) if isinstance(params, dict) else None
+            return tool.isolation if tool else None
+        return None
+
+    def _tool_named(self, name: object) -> Operation | None:
+        return self.runtime.server.catalog.by_kind["tool"].get(name) if type(name) is str else None
 
     def answer(self, exchange: Exchange) -> Reply | Events:
         try:
@@ -121,16 +149,17 @@ class Endpoint:
         last = deque(events, maxlen=1)
         return last[0] if last and isinstance(last[0], Reply) else replies.accepted()
 
-    def _attempt(self, exchange: Exchange) -> Reply:
+    def _attempt(self, exchange: Exchange, is_anew: bool) -> Reply:
+        respond = partial(self._kernel.respond, exchange, str(exchange.method))
         try:
-            return self._kernel.respond(exchange, str(exchange.method))
+            return exchange.passage.again(exchange, respond) if is_anew else respond()
         except Exception as error:
             return self._failure(exchange, error)
 
     def _checked_tool(self, exchange: Exchange) -> Operation | None:
         """Decide for a tool that needs it what must be decided before any stream starts."""
         name, arguments = exchange.params.get("name"), exchange.params.get("arguments") or {}
-        tool = self.runtime.server.catalog.by_kind["tool"].get(name) if type(name) is str else None
+        tool = self._tool_named(name)
         if tool is None or not (tool.stream or tool.has_header_parameters):
             return None
         if not access.is_visible(tool, exchange):
@@ -180,11 +209,3 @@ class Endpoint:
             and "HTTP_MCP_SESSION_ID" in request.environ
             and requests.is_concurrent(request.environ)
         )
-
-    def _still_authenticates(self, exchange: Exchange) -> bool:
-        """A listener may outlive its token, or the rights that its user had."""
-        try:
-            exchange.caller = exchange.stand_ins.caller or self.auth.caller(exchange.request)
-        except Refusal:
-            return False
-        return True

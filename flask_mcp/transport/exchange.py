@@ -2,9 +2,9 @@
 
 import math
 import secrets
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any, Protocol, TypeVar, get_args
 
 from mcp_types import CLIENT_CAPABILITIES_META_KEY, LoggingLevel
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
@@ -23,10 +23,22 @@ from flask_mcp.transport.channel import Channel
 from flask_mcp.transport.requests import Accepts, is_concurrent
 from flask_mcp.transport.seals import Seals
 
+T = TypeVar("T")
+
 LEVELS: tuple[str, ...] = get_args(LoggingLevel)
 
 _SESSION_LIFETIME = 90 * 24 * 3600
 _FEATURES = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
+
+
+class Passage(Protocol):
+    """A request's way through the host app: its token loader, its hooks and its teardown."""
+
+    def end(self) -> None:
+        """Tear the request down now, so that it holds nothing while we wait for the client."""
+
+    def again(self, exchange: "Exchange", work: Callable[[], T]) -> T:
+        """Run `work` as the view of a new request like this one. Raises the app's `Refusal`."""
 
 
 class Exchange(Scope):
@@ -36,6 +48,7 @@ class Exchange(Scope):
     """The result of one of our own handlers, to be spliced into the response."""
     listening: Any = None
     """What a `subscriptions/listen` asked for, once the kernel has validated it."""
+    passage: "Passage"
     may_splice = False
     levels: Collection[str] = LEVELS
     _progress_made = -math.inf

@@ -118,6 +118,7 @@ def _read_body(request: Request, limit: int) -> bytes:
     try:
         if "stream" in vars(request):  # One of the app's own hooks has read it already.
             body = request.get_data()
+            environ["wsgi.input"] = BytesIO(body)
         elif length is not None or environ.get("wsgi.input_terminated"):
             body = _read_at_most(environ["wsgi.input"], limit + 1 if length is None else length)
             environ["wsgi.input"] = BytesIO(body)  # for the hooks that come after us

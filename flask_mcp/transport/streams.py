@@ -16,7 +16,8 @@ from flask_mcp.transport.channel import Channel
 from flask_mcp.transport.exchange import LEVELS, Exchange
 from flask_mcp.transport.replies import Events, Refusal, Reply
 
-Attempt = Callable[[], Reply]
+Attempt = Callable[[bool], Reply]
+"""Is told whether it must pass through the app's hooks anew."""
 
 
 def converse(exchange: Exchange, attempt: Attempt, asked: InputNeeded | None = None) -> Events:
@@ -25,28 +26,38 @@ def converse(exchange: Exchange, attempt: Attempt, asked: InputNeeded | None = N
     A streaming tool starts with no question, and runs beside this generator. A plain tool comes
     here with the question of its first attempt, and runs in place again.
     """
+    exchange.runtime.mailbox()  # It is made in the app's context.
+    return _converse(exchange, attempt, asked, exchange.visit.capture())
+
+
+def _converse(
+    exchange: Exchange, attempt: Attempt, asked: InputNeeded | None, left_by_hooks: list[object]
+) -> Events:
     runs_beside = asked is None
-    exchange.runtime.settle_session(exchange)
+    # An after_request hook that has ended the transaction has taken the tenant's settings with it.
+    is_anew = not runs_beside or not exchange.visit.can_be_handed_over(left_by_hooks)
+    if is_anew:
+        exchange.passage.end()
     try:
         with _cancellable(exchange) as cancellation:
             while True:
                 if asked is not None:
-                    exchange.runtime.settle_session(exchange)
                     yield from questions.ask_on_stream(exchange, asked)
+                run = partial(attempt, is_anew)
                 try:
                     reply = (
-                        (yield from _beside(exchange, attempt, cancellation))
-                        if runs_beside
-                        else attempt()
+                        (yield from _beside(exchange, run, cancellation)) if runs_beside else run()
                     )
                     break
                 except InputNeeded as needed:
-                    asked = needed
+                    asked, is_anew = needed, True
+                    exchange.passage.end()
     except Cancelled:
         return  # A cancelled request gets no response.
     except ToolError as error:
         exchange.logger.warning(error.message, extra={"outcome": error.code})
         reply = _failed(exchange, error)
+    exchange.passage.end()
     yield reply
 
 
@@ -64,7 +75,7 @@ def forward_cancellation(exchange: Exchange) -> None:
 
 
 def _beside(
-    exchange: Exchange, attempt: Attempt, cancellation: Cancellation
+    exchange: Exchange, attempt: Callable[[], Reply], cancellation: Cancellation
 ) -> Generator[bytes, None, Reply]:
     channel: Channel[bytes] = Channel()
     exchange.channel = channel if exchange.accepts.stream else None

@@ -1,7 +1,8 @@
 """Change notifications: 2026's `subscriptions/listen`, and 2025's subscriptions and GET stream."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -70,8 +71,7 @@ class Interests:
 class Listeners:
     """The open notification streams of one worker."""
 
-    def __init__(self, still_authenticates: Callable[[Exchange], bool]) -> None:
-        self._still_authenticates = still_authenticates
+    def __init__(self) -> None:
         self._open: set[int] = set()
         self._numbers = count()
 
@@ -104,7 +104,7 @@ class Listeners:
             if is_ours and not inbox.put(change, 0):
                 inbox.close()  # It has fallen too far behind. Its client will listen again.
 
-        runtime.settle_session(exchange)
+        exchange.passage.end()
         with ExitStack() as topics:
             topics.enter_context(mailbox.receiving(announcements.topic(runtime), receive))
             if not mailbox.is_working():
@@ -119,20 +119,23 @@ class Listeners:
                     interests.update(note)
                 yield replies.HEARTBEAT
             while (changes := inbox.take(runtime.settings.heartbeat)) or not inbox.is_closed:
-                if changes and not self._still_authenticates(exchange):
+                try:
+                    events = b"".join(_events(exchange, interests, changes))
+                except (
+                    Refusal
+                ):  # A listener may outlive its token, or the rights that its user had.
                     return
-                events = b"".join(_events(exchange, interests, changes))
-                if changes:
-                    runtime.settle_session(exchange)
                 yield events or replies.HEARTBEAT
 
 
 def _events(exchange: Exchange, interests: Interests, changes: list[Params]) -> Iterable[bytes]:
-    for name in interests.lists:
-        if any(name in change["lists"] for change in changes):
-            yield _event(exchange, f"{name}/list_changed", {})
+    """Each question of access is a request of its own, which passes through the app's hooks."""
+    again = partial(exchange.passage.again, exchange)
+    lists = [name for name in interests.lists if any(name in each["lists"] for each in changes)]
+    for name in again(lambda: lists) if lists else ():
+        yield _event(exchange, f"{name}/list_changed", {})
     for uri in dict.fromkeys(change["uri"] for change in changes):
-        if uri in interests.uris and _may_read(exchange, uri):
+        if uri in interests.uris and again(partial(_may_read, exchange, uri)):
             yield _event(exchange, "resources/updated", {"uri": uri})
 
 

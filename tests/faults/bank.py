@@ -1,4 +1,8 @@
-"""A bank for the fault test. With BROKEN set, it replies first and commits afterwards."""
+"""A bank for the fault test.
+
+With JOINED set, its calls join a session that the token loader has used. With BROKEN set, it
+replies first and commits afterwards.
+"""
 
 import logging
 import os
@@ -6,6 +10,8 @@ import time
 
 import gevent
 from flask import Flask
+from flask_sqlalchemy import SQLAlchemy
+from sqlalchemy import text
 
 from flask_mcp import MCP, Context, ToolError
 from flask_mcp.services.database.transaction import Transaction
@@ -13,9 +19,21 @@ from tests.support.users import load_user
 
 logging.basicConfig(level=logging.CRITICAL)
 app = Flask(__name__)
-app.config.update(MCP_DATABASE_URL=os.environ["DATABASE_URL"], MCP_HEARTBEAT=0.05, MCP_TIMEOUT=10)
+app.config.update(MCP_HEARTBEAT=0.05, MCP_TIMEOUT=10)
+url = os.environ["DATABASE_URL"]
+if "JOINED" in os.environ:
+    app.config["SQLALCHEMY_DATABASE_URI"] = url.replace(":", "+psycopg2:", 1)
+    session = SQLAlchemy(app).session
+else:
+    app.config["MCP_DATABASE_URL"] = url
 mcp = MCP(app)
-mcp.token_loader(load_user)
+
+
+@mcp.token_loader
+def begin_and_load(token):
+    if "JOINED" in os.environ:
+        session.execute(text("SELECT set_config('app.token', :token, true)"), {"token": token})
+    return load_user(token)
 
 
 @mcp.tool(mutating=True, idempotency_key="key")
@@ -37,15 +55,15 @@ def transfer(ctx: Context, key: str, payer: int, payee: int, amount: int) -> dic
 
 
 if "BROKEN" in os.environ:
-    commit, close = Transaction.commit, Transaction.close
+    commit, close = Transaction.commit_now, Transaction.close
 
-    def commit_later(transaction):
+    def commit_later(transaction, *arguments):
         def finish():
             try:
-                commit(transaction)
+                commit(transaction, *arguments)
             finally:
                 close(transaction)
 
         transaction.close = lambda: gevent.spawn(finish).link_exception(lambda _: None)
 
-    Transaction.commit = commit_later
+    Transaction.commit_now = commit_later

@@ -38,6 +38,8 @@ def attempt(url, transfer, tool, chance):
 
 
 def judge(answer, transfer):
+    if answer.status == 503:  # The token loader met the outage.
+        return "rolled back", True
     if not answer.result["isError"]:
         is_mine = answer.value == {"key": transfer.arguments["key"], "user": transfer.user}
         return "acknowledged" if is_mine else "wrong user", False

@@ -5,8 +5,9 @@ from tests.faults import chaos
 pytestmark = pytest.mark.slow
 
 
-def test_no_transfer_is_lost_doubled_or_misreported(pytestconfig):
-    violations, happened = chaos.run(pytestconfig.getoption("--transfers"))
+@pytest.mark.parametrize("env", [{}, {"JOINED": "1"}], ids=["pool", "joined session"])
+def test_no_transfer_is_lost_doubled_or_misreported(pytestconfig, env):
+    violations, happened = chaos.run(pytestconfig.getoption("--transfers"), **env)
     print(dict(happened))
     assert violations == []
     faults = {

@@ -61,7 +61,10 @@ class Database:
 
     def __init__(self, url):
         self.url = url
-        self.sqlalchemy_url = url.replace("postgresql:", "postgresql+psycopg2:")
+        self.sqlalchemy_url = self.url_for("psycopg2")
+
+    def url_for(self, driver):
+        return self.url.replace("postgresql:", f"postgresql+{driver}:")
 
     def __call__(self, sql, *parameters):
         with closing(psycopg2.connect(self.url)) as connection:

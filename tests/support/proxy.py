@@ -4,6 +4,8 @@ import socket
 import threading
 from contextlib import suppress
 
+_COMMITS = (b"COMMIT\0", b"\3COMMIT")  # as PostgreSQL and MariaDB are told
+
 
 class Proxy:
     def __init__(self, target_port):
@@ -46,7 +48,7 @@ class Proxy:
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(65536):
-                side = self.at_commit() if is_to_server and data.endswith(b"COMMIT\0") else None
+                side = self.at_commit() if is_to_server and data.endswith(_COMMITS) else None
                 if side == "before" or (lose_reply.is_set() and not is_to_server):
                     self.dropped += 1
                     break

@@ -1,9 +1,9 @@
 from pydantic import BaseModel
 
 from flask_mcp import MCP
-from legacy import Account, app, db, own_ticket
+from legacy import Account, app, own_ticket
 
-mcp = MCP(app, name="helpdesk", session=db.session)
+mcp = MCP(app, name="helpdesk")
 mcp.token_loader(Account.by_api_key)
 
 

@@ -27,7 +27,8 @@ _SHORTEST_GOOD_KEY = 32
 def check(mount: Mount, gunicorn: str) -> None:
     """Report unset secrets, pending migrations and risky worker settings."""
     runtime = mount.runtime
-    errors = [*_auth(runtime), *(list(_pending(runtime)) or _unset_secrets(runtime))]
+    errors = [*_auth(runtime), *mount.problems()]
+    errors += [*(list(_pending(runtime)) or _unset_secrets(runtime))]
     warnings = [*_settings(runtime), *_workers(runtime, _gunicorn_config(gunicorn))]
     for line in [*(f"error: {e}" for e in errors), *(f"warning: {w}" for w in warnings)]:
         click.echo(line)
@@ -71,12 +72,10 @@ def _settings(runtime: Runtime) -> Iterator[str]:
         yield "There is no SECRET_KEY, so no tool can ask the user anything."
     if any(len(key) < _SHORTEST_GOOD_KEY for key in settings.vault_keys[:1]):
         yield f"The first of MCP_VAULT_KEYS has fewer than {_SHORTEST_GOOD_KEY} characters."
-    if "sqlalchemy" in current_app.extensions and server.session is None:
-        yield "db.session is outside the tools' transaction. Pass session=db.session to MCP."
     is_limited = settings.rate_limit or any(each.rate_limit for each in server.catalog)
     if is_limited and settings.rate_limit_storage.startswith("memory"):
         yield "Each worker counts rate limits for itself. Set MCP_RATE_LIMIT_STORAGE."
-    if server.subscriptions and runtime.database.postgres_url() is None:
+    if server.subscriptions and not runtime.database.is_home_postgres:
         yield "Without PostgreSQL, a change notification reaches only its own worker's listeners."
 
 
@@ -90,9 +89,7 @@ def _workers(runtime: Runtime, config: Any) -> Iterator[str]:
         longest = max((op.timeout or usual[op.stream] for op in runtime.server.catalog), default=0)
         if 0 < config.timeout <= longest:
             yield f"A call may take {longest:g} s, but gunicorn's timeout is {config.timeout} s."
-    if "gevent" in kind and runtime.database.is_configured and not settings.gevent_wait_callback:
-        yield "With MCP_GEVENT_WAIT_CALLBACK off, one query stops a whole gevent worker."
-    if settings.database_url and runtime.database.postgres_url():
+    if settings.database_url and runtime.database.is_home_postgres:
         with runtime.database.own_transaction(read_only=True) as db:
             ((allowed,),) = db.query("SHOW max_connections")
         if (needed := config.workers * (settings.database_pool_size + 1)) > int(allowed):

@@ -3,20 +3,18 @@
 import functools
 import os
 import shutil
-import sqlite3
 import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
-import psycopg2
 from flask import current_app
 from flask.cli import with_appcontext
 
 from flask_mcp import sdk
 from flask_mcp.adapters.mount import Mount, mounts
 from flask_mcp.definitions.errors import ToolError
-from flask_mcp.services.database import failures
+from flask_mcp.services.database import failures, sources
 
 Command = Callable[..., Any]
 
@@ -39,7 +37,9 @@ def with_mount(command: Command) -> Command:
             command(mount, **options)
         except (click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
-        except (*_EXPECTED, psycopg2.Error, sqlite3.Error) as error:
+        except Exception as error:
+            if not (isinstance(error, _EXPECTED) or failures.is_database_error(error)):
+                raise
             raise click.ClickException(failures.hint(error) or str(error).strip()) from error
 
     return run
@@ -54,7 +54,7 @@ def with_runtime(command: Command) -> Command:
     def run(mount: Mount, url: str | None, **options: Any) -> None:
         runtime = mount.runtime.on_database(url)
         if not runtime.database.has_home:
-            raise click.ClickException("There is no database. Set MCP_DATABASE_URL, or pass --url.")
+            raise click.ClickException(f"{sources.NEEDS_A_HOME} Or pass --url.")
         command(runtime, **options)
 
     return run

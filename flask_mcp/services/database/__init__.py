@@ -1,89 +1,136 @@
-"""One transaction interface over our pool, a connection loader, a SQLAlchemy session or SQLite."""
+"""The app's databases, whichever way it reaches them, behind one kind of transaction."""
 
+import os
+import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any
 
-from flask_mcp.definitions.errors import Unauthorized
+from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.server import Server
 from flask_mcp.definitions.settings import Settings
-from flask_mcp.services.database import sources
-from flask_mcp.services.database.sources import Source
-from flask_mcp.services.database.transaction import Transaction
-from flask_mcp.services.deadline import Deadline
+from flask_mcp.services.database import alembic, orms, sources
+from flask_mcp.services.database.orms import ORM, Notes, Visit
+from flask_mcp.services.database.sources import Address, Source
+from flask_mcp.services.database.transaction import Transaction, own_transaction
+
+NO_VISIT = Visit()
+
+
+class Host:
+    """What an adapter knows of the app that it serves."""
+
+    def session(self) -> Any:
+        """The app's scoped session, if it has one that can be found."""
+
+    def notes(self) -> dict[str, Any]:
+        return {}
 
 
 class Database:
-    """Chooses the source of each transaction."""
+    """Knows where each transaction's connection comes from.
 
-    def __init__(self, server: Server, settings: Settings) -> None:
+    `ctx.db` is on the session that was passed, or else on the connection loader's, on
+    `MCP_DATABASE_URL`, or on an ORM that the app has. Every ORM joins each call in any case.
+    """
+
+    def __init__(self, server: Server, settings: Settings, host: Host) -> None:
+        self.host = host
         self._server = server
         self._settings = settings
         url = settings.database_url
-        self._pool = None if url is None else sources.from_url(url, settings)
+        self._address = None if url is None else sources.address_of(url)
+        self._pool = self._address and sources.pooled(self._address, settings, is_ours=True)
+        if "alembic" in sys.modules:
+            alembic.register()
 
-    @property
-    def is_configured(self) -> bool:
-        return self.has_home or self._server.connection_loader is not None
+    @cached_property
+    def orms(self) -> list[ORM]:
+        """Looked for once the app is set up in full."""
+        return self._find_orms()
+
+    @cached_property
+    def orm_of_ctx_db(self) -> ORM | None:
+        return self._choose_for_ctx_db(self.orms)
 
     @property
     def has_home(self) -> bool:
-        """Whether there is a database that belongs to no one user."""
-        return self._pool is not None or self._server.session is not None
+        """Whether there is a database for the library's tables that belongs to no one user."""
+        return self.home_address is not None
 
-    def postgres_url(self) -> str | None:
-        """The URL of the home database, if that is PostgreSQL."""
-        url = self._settings.database_url
-        if url is None and self._server.session is not None:
-            url = self._engine().url.render_as_string(hide_password=False)
-        return sources.postgres_dsn(url) if url else None
+    @cached_property
+    def home_address(self) -> Address | None:
+        address = self._address or (self.orm_of_ctx_db and self.orm_of_ctx_db.address())
+        return address if address and address.driver.holds_our_tables else None
 
-    def call_transaction(
-        self, user: Any, deadline: Deadline, *, read_only: bool, engine: Any = None
-    ) -> Transaction:
-        """The transaction that a tool sees. `engine` is its session's, if it has one."""
-        if engine is not None:
-            source = sources.from_engine(engine)
-        else:
-            source = self._for_user(user) if self._server.connection_loader else self._home()
-        return Transaction(source, deadline, read_only, self._server.on_begin, user)
+    @property
+    def is_home_postgres(self) -> bool:
+        return self.home_address is not None and self.home_address.driver.database == "postgresql"
 
-    @contextmanager
+    @cached_property
+    def is_ctx_db_at_home(self) -> bool:
+        if self._server.connection_loader is not None or not self.has_home:
+            return False
+        return self._address is None or self.orm_of_ctx_db is None
+
+    def visit(self) -> Visit:
+        return Visit(self.orms) if self.orms else NO_VISIT
+
+    def home(self) -> Source:
+        if not self.has_home:
+            return sources.no_home
+        return self._pool or self.orms[0].home()
+
+    def source_for(self, user: Any) -> Source:
+        """That of `ctx.db`, where it is not an ORM's."""
+        if (loader := self._server.connection_loader) is not None:
+            return sources.from_loader(loader, user)
+        return self._pool or sources.nowhere
+
     def own_transaction(
         self, user: Any = None, *, read_only: bool = False, seconds: float | None = None
-    ) -> Iterator[Transaction]:
+    ) -> AbstractContextManager[Transaction]:
         """A transaction on the library's own tables. It commits if the block ends well."""
-        source = self._home() if self.has_home or user is None else self._for_user(user)
-        transaction = Transaction(source, Deadline(seconds or self._settings.timeout), read_only)
-        try:
-            yield transaction
-            transaction.commit()
-        finally:
-            transaction.close()
+        is_the_users = not self.has_home and user is not None and self._server.connection_loader
+        source = self.source_for(user) if is_the_users else self.home()
+        return own_transaction(source, seconds or self._settings.timeout, read_only=read_only)
 
-    def _home(self) -> Source:
-        if self._pool is not None:
-            return self._pool
-        if self._server.session is not None:
-            return sources.from_engine(self._engine())
-        return sources.nowhere
+    def problems_with(self, operation: Operation) -> Iterator[str]:
+        """Why a tool cannot work on the databases that the app has so far."""
+        if not (operation.demands_atomic or operation.isolation or operation.idempotency_key):
+            return
+        found = [orm for orm in self._find_orms() if orm.drivers()]
+        is_keyed = operation.idempotency_key and self._server.session is not None
+        asked = operation.demands_atomic or operation.isolation or is_keyed
+        if asked and not all(each.can_defer_commits for orm in found for each in orm.drivers()):
+            yield (
+                f"{operation.name} asks for atomic=True, isolation= or an idempotency key, which "
+                "need one of the drivers psycopg2, psycopg, PyMySQL and sqlite3. Switch to one."
+            )
+        if operation.idempotency_key and self._server.connection_loader is None:
+            orm = self._choose_for_ctx_db(found)
+            known = [each for each in (orm and orm.address(), self._address) if each]
+            if known and not any(each.driver.holds_our_tables for each in known):
+                yield f"{operation.name} has an idempotency key. {sources.NEEDS_A_HOME}"
 
-    def _engine(self) -> Any:
-        return self._server.session().get_bind().engine
+    def _find_orms(self) -> list[ORM]:
+        session = self._server.session if self._server.session is not None else self.host.session()
+        notes: Notes = self.host.notes
+        found = [None if session is None else orms.of_session(session, self._settings, notes)]
+        return [each for each in (*found, orms.of_django(self._settings)) if each is not None]
 
-    def _for_user(self, user: Any) -> Source:
-        loader = self._server.connection_loader
-        if loader is None:
-            return self._home()
+    def _choose_for_ctx_db(self, found: list[ORM]) -> ORM | None:
+        if self._server.connection_loader is not None or not found:
+            return None
+        if self._address is None or self._server.session is not None:
+            return found[0]
+        # SQLite has one writer, so two transactions on one file would wait for each other.
+        ours = self._address.sqlite_file
+        return next(
+            (orm for orm in found if ours and _is_same(orm.address().sqlite_file, ours)), None
+        )
 
-        @contextmanager
-        def lease(deadline: Deadline) -> Iterator[Any]:
-            manager: AbstractContextManager[Any] | None = loader(user)
-            if manager is not None:
-                with manager as connection:
-                    if connection is not None:
-                        yield connection
-                        return
-            raise Unauthorized("This user has no database.")
 
-        return lease
+def _is_same(file: str | None, other: str) -> bool:
+    return file not in (None, ":memory:") and os.path.realpath(str(file)) == os.path.realpath(other)

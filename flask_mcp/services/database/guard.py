@@ -1,45 +1,40 @@
-"""`ctx.db`: the driver's connection, except that it cannot end the call's transaction."""
+"""`ctx.db`: the driver's connection, except that the call decides when its transaction ends."""
 
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from psycopg2.sql import Composable
+if TYPE_CHECKING:
+    from flask_mcp.services.database.transaction import Transaction
 
-from flask_mcp.services.database.dialect import Dialect
-from flask_mcp.services.database.statements import transaction_control
-
-_WOULD_END_THE_TRANSACTION = {"autocommit", "isolation_level", "readonly", "deferrable"} | {
-    "set_session", "set_isolation_level", "set_client_encoding", "reset", "executescript",
-}  # fmt: skip
-
-
-class Guarded(Protocol):
-    def dialect(self) -> Dialect: ...
-    def run(self, statement: Callable[[], Any]) -> Any: ...
-    def checkpoint(self) -> None: ...
-    def undo(self) -> None: ...
+# What drivers and ORMs call as they go. None of it runs a statement.
+_ONLY_LOOKS = frozenset(
+    {"get_transaction_status", "get_parameter_status", "get_backend_pid", "fileno", "getlimit"}
+    | {"escape", "literal", "row_factory", "cursor_factory", "server_cursor_factory"}
+)
 
 
 class ConnectionGuard:
-    """Has the interface of the psycopg2 or sqlite3 connection behind it."""
+    """Has the interface of the connection behind it. An ORM is given it in that one's place."""
 
-    __slots__ = ("_transaction",)
-    _transaction: Guarded
+    __slots__ = ("__weakref__", "_transaction")
+    _transaction: "Transaction"
 
-    def __init__(self, transaction: Guarded) -> None:
+    def __init__(self, transaction: "Transaction") -> None:
         object.__setattr__(self, "_transaction", transaction)
 
     def cursor(self, *args: Any, **kwargs: Any) -> Any:
-        cursor = self._transaction.dialect().cursor(_guarded_cursor, *args, **kwargs)
+        transaction = self._transaction
+        is_named = kwargs.get("name") or (args and isinstance(args[0], str))
+        driver = transaction.begin() if is_named else transaction.driver
+        cursor = driver.cursor(_guarded_cursor, *args, **kwargs)
         cursor._guard = self
         return cursor
 
-    def execute(self, *args: Any) -> Any:
+    def execute(self, *args: Any, **kwargs: Any) -> Any:
         """Run a statement on a new cursor and return that, as sqlite3 does."""
         cursor = self.cursor()
-        cursor.execute(*args)
+        cursor.execute(*args, **kwargs)
         return cursor
 
     def executemany(self, *args: Any) -> Any:
@@ -48,10 +43,10 @@ class ConnectionGuard:
         return cursor
 
     def commit(self) -> None:
-        self._transaction.checkpoint()
+        self._transaction.ask_to_commit()
 
     def rollback(self) -> None:
-        self._transaction.undo()
+        self._transaction.ask_to_roll_back()
 
     def close(self) -> None:
         """The library gives the connection back when the call ends."""
@@ -66,16 +61,20 @@ class ConnectionGuard:
             self.rollback()
 
     def __getattr__(self, name: str) -> Any:
-        if name == "autocommit":
-            return False
-        value = getattr(self._transaction.dialect().connection, name)
-        if callable(value) and name in _WOULD_END_THE_TRANSACTION:
+        driver = self._transaction.driver
+        if name == "autocommit" and name in driver.refused and driver.database != "mysql":
+            return self._transaction.autocommit  # PyMySQL's is a method.
+        value = getattr(driver.connection, name)
+        if callable(value) and name in driver.refused:
             raise _refusal(name)
+        # A psycopg cursor that was built around the guard takes its lock first.
+        if name == "lock" or (callable(value) and name not in _ONLY_LOOKS):
+            self._transaction.expect_unseen_statements()
         return value
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in _WOULD_END_THE_TRANSACTION:
-            setattr(self._transaction.dialect().connection, name, value)
+        if name not in self._transaction.driver.refused:
+            self._transaction.set_for_now(name, value)
         elif value != getattr(self, name):
             raise _refusal(name)
 
@@ -87,25 +86,22 @@ class _GuardedCursor:
 
     @property
     def connection(self) -> Any:
-        # `sql.Literal` hands this to C code that takes only the real type, to quote with it.
-        if sys._getframe(1).f_globals.get("__name__") == "psycopg2.sql":
-            return self._guard._transaction.dialect().connection
         return self._guard
 
     def execute(self, query: Any, *args: Any, **kwargs: Any) -> Any:
-        return self._run_sql("execute", query, *args, **kwargs)
+        usual: Any = super()
+        parameters = args[0] if args else kwargs.get("vars") or kwargs.get("params")
+        run = partial(usual.execute, query, *args, **kwargs)
+        return self._run_sql(query, [parameters or kwargs.get("args")], run)
 
-    def executemany(self, query: Any, rows: Any) -> Any:
-        return self._run_sql("executemany", query, list(rows))  # SQLite may have to try again
+    def executemany(self, query: Any, rows: Iterable[Any], **kwargs: Any) -> Any:
+        usual: Any = super()
+        rows = list(rows)  # SQLite may have to try again.
+        return self._run_sql(query, rows, partial(usual.executemany, query, rows, **kwargs))
 
-    def callproc(self, *args: Any) -> Any:
-        return self._run("callproc", *args)
-
-    def copy_expert(self, *args: Any, **kwargs: Any) -> Any:
-        return self._run("copy_expert", *args, **kwargs)
-
-    def copy_from(self, *args: Any, **kwargs: Any) -> Any:
-        return self._run("copy_from", *args, **kwargs)
+    def callproc(self, name: Any, *args: Any) -> Any:
+        usual: Any = super()
+        return self._run_sql(f"CALL {name}()", (), partial(usual.callproc, name, *args))
 
     def executescript(self, script: str) -> None:
         raise _refusal("executescript")
@@ -116,18 +112,8 @@ class _GuardedCursor:
     def __exit__(self, *_: object) -> None:
         self.close()  # type: ignore[attr-defined]
 
-    def _run_sql(self, method: str, query: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(query, Composable):
-            query = query.as_string(self)  # type: ignore[arg-type]
-        control = transaction_control(query.decode("latin-1") if type(query) is bytes else query)
-        if control is None:
-            return self._run(method, query, *args, **kwargs)
-        if control != "begin":
-            getattr(self._guard, control)()
-        return None
-
-    def _run(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        return self._guard._transaction.run(partial(getattr(super(), method), *args, **kwargs))
+    def _run_sql(self, query: Any, rows: Any, run: Callable[[], Any]) -> Any:
+        return self._guard._transaction.run_sql(self, query, rows, run)
 
 
 @cache
@@ -138,5 +124,5 @@ def _guarded_cursor(usual: type) -> type:
 def _refusal(name: str) -> RuntimeError:
     return RuntimeError(
         f"`{name}` cannot be used inside a call, as it would end the call's transaction. "
-        "Run single statements, and set the isolation level with SET TRANSACTION."
+        "Run single statements, and choose the isolation level with the tool's isolation=."
     )

@@ -57,7 +57,7 @@ def pending(db: Transaction, component: str, steps: Sequence[Step]) -> range:
         "sqlite": "SELECT 1 FROM sqlite_master WHERE name = 'flask_mcp_versions'",
     }
     current = 0
-    if db.query(exists[db.dialect().name]):
+    if db.query(exists[db.begin().database]):
         rows = db.query("SELECT version FROM flask_mcp_versions WHERE component = %s", [component])
         current = max((version for (version,) in rows), default=0)
     if current > len(steps):
@@ -69,7 +69,7 @@ def pending(db: Transaction, component: str, steps: Sequence[Step]) -> range:
 
 def upgrade(db: Transaction, component: str, steps: Sequence[Step]) -> range:
     """Apply what is pending. A second upgrade waits for the first, then finds nothing to do."""
-    name = db.dialect().name
+    name = db.begin().database
     if name == "postgresql":  # On SQLite, the transaction itself is the lock.
         db.query("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
     db.query(

@@ -60,8 +60,8 @@ class Pool:
                 return
         self.give_back(waiter.slot)  # It was served just as it gave up.
 
-    def give_back(self, connection: Any) -> None:
-        slot = None if getattr(connection, "closed", False) else connection
+    def give_back(self, slot: Any) -> None:
+        """Take a connection back, or `None` in place of one that is no more."""
         with self._lock:
             if self._waiters:
                 waiter = self._waiters.popleft()
@@ -69,21 +69,6 @@ class Pool:
                 waiter.served.release()
             else:
                 self._slots.append(slot)
-
-
-class Lease:
-    __slots__ = ("_connection", "_deadline", "_pool")
-
-    def __init__(self, pool: Pool, deadline: Deadline) -> None:
-        self._pool = pool
-        self._deadline = deadline
-
-    def __enter__(self) -> Any:
-        self._connection = self._pool.take(self._deadline)
-        return self._connection
-
-    def __exit__(self, *_: object) -> None:
-        self._pool.give_back(self._connection)
 
 
 class _Waiter:

@@ -1,65 +1,116 @@
-"""Where connections come from. A source lends one for the length of a `with` block."""
+"""Where connections come from."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from flask_mcp.concurrency import PerProcess
+from flask_mcp.definitions.errors import Unauthorized
 from flask_mcp.definitions.settings import Settings
-from flask_mcp.services.database import postgres, sqlite
-from flask_mcp.services.database.pool import Lease, Pool
+from flask_mcp.services.database import drivers
+from flask_mcp.services.database.drivers import Driver
+from flask_mcp.services.database.pool import Pool
 from flask_mcp.services.deadline import Deadline
 
-Source = Callable[[Deadline], AbstractContextManager[Any]]
-
-_POSTGRES = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)
+_SERVER = re.compile(r"(postgres(?:ql)?|mysql|mariadb)(?:\+(\w+))?://", re.IGNORECASE)
 _SQLITE = re.compile(r"sqlite://(?:/(?P<path>[^?]*))?", re.IGNORECASE)
 
-
-def postgres_dsn(url: str) -> str | None:
-    """A PostgreSQL URL as libpq wants it, without the driver that SQLAlchemy's may name."""
-    scheme = _POSTGRES.match(url.strip())
-    return scheme and "postgresql://" + url.strip()[scheme.end() :]
+NEEDS_A_HOME = (
+    "The library's tables need PostgreSQL or SQLite. Set MCP_DATABASE_URL to such a database."
+)
 
 
-def nowhere(deadline: Deadline) -> AbstractContextManager[Any]:
+@dataclass(slots=True)
+class Lease:
+    """A connection, for the length of one transaction."""
+
+    connection: Any
+    give_back: Callable[[bool], object]
+    """Is told whether the connection is fit for further use."""
+    is_ours: bool = False
+    """Whether only tools ever use it, so that all of its session may be reset."""
+    is_in_use: bool = False
+    """Whether the app has worked on it in this request, so that no other can take its place."""
+    is_enclosed: bool = False
+    """Whether it is inside a transaction that is not the app's to end, such as a test's."""
+    owner_settings: Callable[[], Sequence[str]] | None = None
+    """The role and the search path that find our tables, if the app may have chosen others."""
+
+
+Source = Callable[[Deadline], Lease]
+
+
+class Address(NamedTuple):
+    """How to open a connection of our own."""
+
+    driver: type[Driver]
+    connect: Callable[[float], Any]
+    sqlite_file: str | None = None
+
+
+def nowhere(deadline: Deadline) -> Lease:
     raise RuntimeError(
         "There is no database. Set MCP_DATABASE_URL, pass session= to MCP, "
         "or add a @mcp.connection_loader."
     )
 
 
-def from_url(url: str, settings: Settings) -> Source:
-    connect: Callable[[float], Any]
-    size = settings.database_pool_size
-    if dsn := postgres_dsn(url):
-        connect = partial(postgres.connect, dsn)
-    elif found := _SQLITE.fullmatch(url.strip()):
-        path = unquote(found["path"] or ":memory:")
-        connect = partial(sqlite.connect, path)
-        size = 1 if path == ":memory:" else size  # each connection would be a database of its own
+def no_home(deadline: Deadline) -> Lease:
+    raise RuntimeError(NEEDS_A_HOME)
+
+
+def address_of(url: str) -> Address:
+    url, file = url.strip(), None
+    if found := _SERVER.match(url):
+        is_postgres = found[1].lower().startswith("postgres")
+        chosen = "psycopg" if (found[2] or "").lower() == "psycopg" else "psycopg2"
+        package, target = chosen if is_postgres else "pymysql", "postgresql://" + url[found.end() :]
+    elif found := _SQLITE.fullmatch(url):
+        package, target = "sqlite3", (file := unquote(found["path"] or ":memory:"))
     else:
         raise ValueError(
-            "MCP_DATABASE_URL must look like postgresql://host/db or sqlite:///file.db"
+            "MCP_DATABASE_URL must look like postgresql://host/db, mysql://host/db "
+            "or sqlite:///file.db"
         )
-    pool = PerProcess(lambda: Pool(connect, size, settings.database_pool_timeout))
-    return lambda deadline: Lease(pool(), deadline)
+    try:
+        driver = drivers.named(package)
+    except ImportError as error:
+        raise ImportError(f"This database URL needs the package {package}. Install it.") from error
+    return Address(driver, partial(driver.connect, target), file)
 
 
-def from_engine(engine: Any) -> Source:
-    """Borrow from the pool of the app's own SQLAlchemy engine."""
+def pooled(address: Address, settings: Settings, *, is_ours: bool) -> Source:
+    # Each connection to memory would be a database of its own.
+    size = 1 if address.sqlite_file == ":memory:" else settings.database_pool_size
+    pool = PerProcess(lambda: Pool(address.connect, size, settings.database_pool_timeout))
 
-    @contextmanager
-    def lease(deadline: Deadline) -> Iterator[Any]:
-        pooled = engine.raw_connection()
-        try:
-            yield pooled.dbapi_connection
-        finally:
-            if getattr(pooled.dbapi_connection, "closed", False):
-                pooled.invalidate()
-            pooled.close()
+    def lend(deadline: Deadline) -> Lease:
+        connection = pool().take(deadline)
+        return Lease(connection, partial(_back_to, pool(), connection), is_ours)
 
-    return lease
+    return lend
+
+
+def from_loader(loader: Callable[[Any], AbstractContextManager[Any] | None], user: Any) -> Source:
+    def lend(deadline: Deadline) -> Lease:
+        with ExitStack() as loan:
+            manager = loader(user)
+            if manager is None or (lent := loan.enter_context(manager)) is None:
+                raise Unauthorized("This user has no database.")
+            end = loan.pop_all().close
+        # SQLAlchemy's pool hands out a wrapper.
+        connection = getattr(lent, "dbapi_connection", lent)
+        return Lease(connection, lambda is_fit: end())
+
+    return lend
+
+
+def _back_to(pool: Pool, connection: Any, is_fit: bool) -> None:
+    if not is_fit:
+        with suppress(Exception):
+            connection.close()
+    pool.give_back(connection if is_fit else None)

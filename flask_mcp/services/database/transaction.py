@@ -1,248 +1,509 @@
-"""The one transaction of a call."""
+"""One call's work on one connection."""
 
 import logging
-import sqlite3
+import secrets
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
-
-import psycopg2
+from contextlib import contextmanager, nullcontext
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from flask_mcp.concurrency import at_home
-from flask_mcp.definitions.errors import LibraryError
-from flask_mcp.definitions.server import OnBegin
-from flask_mcp.services.database.dialect import Dialect
+from flask_mcp.services.database import drivers, failures
+from flask_mcp.services.database.drivers import Driver
 from flask_mcp.services.database.guard import ConnectionGuard
-from flask_mcp.services.database.postgres import Postgres
-from flask_mcp.services.database.sources import Source
-from flask_mcp.services.database.sqlite import SQLite
+from flask_mcp.services.database.rules import Rules
+from flask_mcp.services.database.sources import Lease, Source, nowhere
+from flask_mcp.services.database.watchdog import Watch, watchdog
 from flask_mcp.services.deadline import Deadline
 from flask_mcp.services.egress.sockets import sockets_allowed
 
+T = TypeVar("T")
+P = ParamSpec("P")
+
 _MAX_DEAD_CONNECTIONS = 100  # After a restart, every connection of a pool is dead.
+_CHECKPOINT = "flask_mcp_checkpoint"
 _NO_LOCK = nullcontext()
-_SAVEPOINT = "flask_mcp_checkpoint"
+
+
+class Observer:
+    """Hears what the tool does with a transaction."""
+
+    def commit_was_put_off(self, transaction: "Transaction") -> None: ...
+    def is_about_to_commit(self, transaction: "Transaction") -> None: ...
+    def committed(self, transaction: "Transaction", has_written: bool) -> None: ...
+    def has_undone_writes(self) -> None: ...
+
+
+_NOBODY = Observer()
+
+
+def _in_turn(
+    method: Callable[Concatenate["Transaction", P], T],
+) -> Callable[Concatenate["Transaction", P], T]:
+    """A tool's threads take turns, and under gevent all work is done by the request's greenlet."""
+
+    def locked(self: "Transaction", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with self._turn:
+            return method(self, *args, **kwargs)
+
+    @wraps(method)
+    def run(self: "Transaction", /, *args: Any) -> T:
+        return at_home(locked, self, *args)
+
+    return cast(Callable[Concatenate["Transaction", P], T], run)
 
 
 class Transaction:
-    """Takes its connection on first use, and ends only through `commit` or `close`.
+    """Joins the transaction that is open on a connection, or begins one, and adds the rules to it.
 
-    For the code that it serves, `commit()` is a checkpoint and `rollback()` returns to the last
-    one. So old code behaves as it always did, yet all of it is undone if the call fails.
+    The tool only asks for a commit or a rollback. In an atomic call, a commit then marks a point
+    and a rollback returns to the last one. So old code behaves as it always did, yet nothing stays
+    before `commit`. A read-only call's work is never committed at all.
     """
 
-    def __init__(
-        self,
-        source: Source,
-        deadline: Deadline,
-        read_only: bool,
-        on_begin: Sequence[OnBegin] = (),
-        user: Any = None,
-    ) -> None:
+    autocommit = False
+    """Whether each write is to be committed at once, as Django expects."""
+    is_settling = False
+    """The tool has returned. What an ORM now asks for is left to `commit` and `close`."""
+    is_safe_to_repeat = False
+    can_stay_open = stays_open = False
+    """Whether the app goes on with the transaction after a read-only call."""
+    was_asked_to_commit = False
+    may_have_written = False
+    """Since the last real commit."""
+
+    on_write: Callable[[], None] | None = None
+
+    _driver: Driver | None = None
+    _lease: Lease
+    _watch: Watch
+    _failure: BaseException | None = None
+    _has_ended = False
+    _has_begun = False
+    _start: str | None = None  # the savepoint at which we joined an open transaction
+    _found_writes = False
+    _has_checkpoint = False
+    _has_run = _has_changed = False  # since the last checkpoint
+
+    def __init__(self, source: Source, rules: Rules, observer: Observer = _NOBODY) -> None:
+        self.rules = rules
         self._source = source
-        self._deadline = deadline
-        self._read_only = read_only
-        self._on_begin = on_begin
-        self._user = user
-        self._dialect: Dialect | None = None
-        self._lease: AbstractContextManager[Any] | None = None
+        self._observer = observer
+        self._turn = threading.RLock()
         self._guard: ConnectionGuard | None = None
-        self._failure: BaseException | None = None
-        self._ended = False
-        self._has_checkpoint = False
-        self._is_unchanged = True  # since the last checkpoint
-        self._kept_callbacks = 0
-        self._release_lock = threading.Lock() if deadline.cancellation else _NO_LOCK
-        self.is_safe_to_repeat = False
-        self.is_about_to_commit = False
-        self.callbacks: list[Callable[[], object]] = []
-        deadline.on_cancel(self._interrupt)
+        self._attributes: dict[str, Any] = {}
+        self._release_lock = threading.Lock() if rules.deadline.cancellation else _NO_LOCK
+        rules.deadline.on_cancel(self._interrupt)
 
     @property
-    def connection(self) -> ConnectionGuard:
+    def guard(self) -> ConnectionGuard:
         self._guard = self._guard or ConnectionGuard(self)
-        self.dialect()
         return self._guard
 
-    def dialect(self) -> Dialect:
-        if self._failure is not None:
-            raise self._failure
-        if self._ended:
-            raise RuntimeError("This connection belonged to a call that has ended.")
-        return self._dialect or at_home(self._open)
+    @property
+    def driver(self) -> Driver:
+        """Takes the connection if need be, but sends nothing."""
+        return self._driver if self._driver is not None else self._borrow()
 
-    def run(self, statement: Callable[[], Any]) -> Any:
-        """Run one of the tool's statements, and see that it leaves the transaction open."""
-        dialect = self.dialect()
-        self._is_unchanged = False
-        try:
-            return dialect.statement(statement)
-        finally:
-            if not dialect.is_open():
-                self._failure = RuntimeError(
-                    "A statement ended the call's transaction. Leave COMMIT and ROLLBACK out of "
-                    "SQL scripts: the library ends the transaction when the tool returns."
-                )
+    @property
+    def is_in_use(self) -> bool:
+        return self._driver is not None
 
-    def query(self, sql: str, parameters: Sequence[Any] | None = None) -> list[Any]:
-        """The rows, if any, of a statement on the library's own tables."""
-        with self._own_statement(sql, parameters) as cursor:
-            return [] if cursor.description is None else list(cursor.fetchall())
+    @property
+    def has_changed(self) -> bool:
+        """Whether the tool seems to have written since it last asked for a commit."""
+        return self._has_changed
 
-    def change(self, sql: str, parameters: Sequence[Any] | None = None) -> int:
-        """The number of rows that a statement on the library's own tables changed."""
-        with self._own_statement(sql, parameters) as cursor:
-            return int(cursor.rowcount)
+    @property
+    def is_atomic(self) -> bool:
+        rules = self.rules
+        return rules.read_only or (rules.atomic and self.driver.can_defer_commits)
 
-    def checkpoint(self) -> None:
-        if not (self._is_unchanged or self.is_about_to_commit):
-            self._set_savepoint(self.dialect())
-        self._kept_callbacks = len(self.callbacks)
+    @_in_turn
+    def begin(self) -> Driver:
+        """Put the rules in force, once for each real transaction."""
+        return self._begin()
 
-    def undo(self) -> None:
-        """Go back to the last checkpoint, with the read-only rule and `on_begin` still in force."""
-        if self._is_unchanged or self._failure or self.dialect().is_lost():
+    # What the tool does, through the guard
+
+    @_in_turn
+    def run_sql(self, cursor: Any, query: Any, rows: Any, run: Callable[[], Any]) -> Any:
+        driver = self._begin()
+        for parameters in (rows if self.rules.read_only else None) or [None]:
+            control, may_write = driver.effect_of(cursor, query, parameters, self.rules)
+        if control == "commit":
+            return self.ask_to_commit()
+        if control == "rollback":
+            return self.ask_to_roll_back()
+        if control == "begin" or (control is not None and self.choose_isolation(control)):
+            return None
+        return self._autocommitted(run, may_write) if self.autocommit else self._run(run, may_write)
+
+    @_in_turn
+    def ask_to_commit(self) -> None:
+        if self.is_settling or self._driver is None:
+            self._has_changed = False
             return
-        dialect = self.dialect()
-        del self.callbacks[self._kept_callbacks :]
+        if self.is_atomic:
+            self.checkpoint()
+            self.was_asked_to_commit = True
+            self._observer.commit_was_put_off(self)
+        else:
+            self.rules.deadline.check()
+            self.commit_now(False, True)
+
+    @_in_turn
+    def ask_to_roll_back(self) -> None:
+        """Go back to the last commit. What hooks only set, such as a role, stays in force."""
+        driver = self._driver
+        if self.is_settling or driver is None or self._failure or driver.is_lost():
+            return
+        if self._has_changed:
+            self._observer.has_undone_writes()
         try:
-            if self._has_checkpoint:
-                dialect.execute(f"ROLLBACK TO SAVEPOINT {_SAVEPOINT}")
-            else:
-                dialect.rollback()
-                dialect.begin(self._read_only)
-                at_home(self._set_up, dialect)
+            self._roll_back(driver)
         except BaseException as error:
             self._failure = error
             raise
-        self._is_unchanged = True
+        self._has_run = self._has_changed = False
+
+    @_in_turn
+    def choose_isolation(self, level: str) -> bool:
+        """Says whether that was still possible."""
+        if self._has_run or self._has_checkpoint or (self._start and self._has_begun):
+            return False
+        if self._has_begun:
+            self.driver.rollback()
+            self._forget_the_transaction()
+        self.rules = self.rules._replace(isolation=level)
+        return True
+
+    def expect_unseen_statements(self) -> None:
+        can_be_asked = self.begin().database == "postgresql"
+        self._has_run = self._has_changed = True
+        self.may_have_written |= not (can_be_asked or self.rules.read_only)
+
+    @_in_turn
+    def set_autocommit(self, is_on: bool) -> None:
+        self._end_autocommitted_reads()
+        self.autocommit = is_on
+
+    def set_for_now(self, name: str, value: Any) -> None:
+        """Set an attribute of the connection, until the call ends."""
+        connection = self.driver.connection
+        self._attributes.setdefault(name, getattr(connection, name, None))
+        setattr(connection, name, value)
+
+    # What the library does
+
+    @_in_turn
+    def _own_statement(self, sql: str, parameters: Sequence[Any] | None) -> tuple[list[Any], int]:
+        driver, settings = self._begin(), self._lease.owner_settings
+        # The role that the app chose has no grants on our tables, and should need none.
+        is_plain = settings is None and not self.rules.on_begin
+        with _NO_LOCK if is_plain else driver.as_owner(settings and settings()):
+            may_write = not sql.startswith("SELECT")
+            cursor = self._run(lambda: driver.execute(sql, parameters), may_write, direct=True)
+            return [] if cursor.description is None else list(cursor.fetchall()), cursor.rowcount
+
+    def query(self, sql: str, parameters: Sequence[Any] | None = None) -> list[Any]:
+        """The rows, if any, of a statement on the library's own tables."""
+        return self._own_statement(sql, parameters)[0]
+
+    def change(self, sql: str, parameters: Sequence[Any] | None = None) -> int:
+        """The number of rows that a statement on the library's own tables changed."""
+        return self._own_statement(sql, parameters)[1]
+
+    @_in_turn
+    def checkpoint(self) -> None:
+        """Keep what was done so far from the tool's next rollback."""
+        if self._has_run and self.driver.can_defer_commits:
+            self._check_is_sound()
+            self.driver.set_savepoint(_CHECKPOINT, replacing=self._has_checkpoint)
+            self._has_checkpoint, self._has_run, self._has_changed = True, False, False
+
+    @_in_turn
+    def check_can_commit(self) -> None:
+        if self._driver is not None:
+            self._check_is_sound()
+
+    @_in_turn
+    def commit_now(self, is_last: bool, tell: bool) -> None:
+        """The real commit. With `tell`, the observer learns whether it kept any write."""
+        if (driver := self._driver) is None:
+            return
+        self._check_is_sound()
+        if self.rules.read_only:
+            self._end_read_only(driver)
+            return
+        self._observer.is_about_to_commit(self)
+        has_written = self.may_have_written or bool(tell and self._has_run and driver.has_written())
+        self._send_commit(driver, is_last)
+        self._observer.committed(self, has_written)
 
     def commit(self) -> None:
-        if (dialect := self._dialect) is None:
-            return
+        self.commit_now(True, False)
+
+    def close(self) -> None:
+        """Roll back unless committed, and give the connection back."""
+        self.is_settling = self._has_ended = True
+        self._release()
+        # These would be cycles.
+        self._guard, self._observer, self._source, self.on_write = None, _NOBODY, nowhere, None
+
+    # Beginning
+
+    @_in_turn
+    def _borrow(self) -> Driver:
+        if self._has_ended:
+            raise RuntimeError("This connection belonged to a call that has ended.")
+        if self._driver is None:
+            with sockets_allowed():
+                lease = self._source(self.rules.deadline)
+            try:
+                kind = drivers.for_connection(lease.connection)
+                driver = kind(lease.connection, self.rules.deadline, is_ours=lease.is_ours)
+            except BaseException:
+                lease.give_back(False)
+                raise
+            self._lease, self._watch, self._driver = lease, watchdog().watch(driver), driver
+        return self._driver
+
+    def _begin(self) -> Driver:
         if self._failure is not None:
             raise self._failure
-        if dialect.is_lost():
-            raise psycopg2.InterfaceError("The connection was lost before the commit.")
-        if dialect.is_aborted():
-            # PostgreSQL would answer this COMMIT with a silent rollback.
+        if self._has_begun and self._driver is not None:
+            return self._driver
+        try:
+            driver = self._begin_on_a_live_connection()
+            self._has_begun = True
+            self._run_on_begin()
+        except BaseException as error:
+            # A tool that catches this must not get a connection that `on_begin` never saw.
+            self._failure = None if self._has_ended else error
+            raise
+        return driver
+
+    def _begin_on_a_live_connection(self) -> Driver:
+        """BEGIN doubles as the ping. A connection that nobody has seen yet can be replaced."""
+        for _ in range(_MAX_DEAD_CONNECTIONS):
+            is_unseen = self._driver is None
+            driver = self.driver
+            try:
+                self._send_begin(driver)
+                return driver
+            except Exception:
+                if not (is_unseen and driver.is_lost()) or self._lease.is_in_use:
+                    raise
+            self._release()
+        raise drivers.ConnectionFailed("No connection of the pool is alive.")
+
+    def _send_begin(self, driver: Driver) -> None:
+        lease, rules = self._lease, self.rules
+        if not (lease.is_in_use or lease.is_enclosed):
+            driver.drop_idle_transaction()
+        # A name that no SQL can know, as releasing it would lift the read-only rule.
+        is_joining = lease.is_enclosed or driver.is_open()
+        start = f"flask_mcp_{secrets.token_hex(6)}" if is_joining else None
+        if lease.is_enclosed:
+            rules = rules._replace(isolation=None)
+        self._found_writes = driver.begin(rules, start, autocommit=self.autocommit)
+        driver.has_writes_at_stake, self._start = self._found_writes, start
+
+    def _run_on_begin(self) -> None:
+        autocommit, self.autocommit = self.autocommit, False
+        before = self._has_run, self._has_changed, self.may_have_written
+        try:
+            for hook in self.rules.on_begin:
+                hook(self.guard, self.rules.user)
+        finally:
+            self.autocommit = autocommit
+        self._has_run, self._has_changed, self.may_have_written = before
+
+    # Running
+
+    def _run(self, statement: Callable[[], T], may_write: bool, *, direct: bool = False) -> T:
+        driver = self.driver
+        self._check_has_not_given_way()
+        self._has_run = True
+        if may_write and not self.rules.read_only:
+            self._has_changed = self.may_have_written = driver.has_writes_at_stake = True
+            if self.on_write is not None:
+                self.on_write()
+        try:
+            result: T = statement() if direct else driver.statement(statement)
+        except Exception as error:
+            self._check_has_not_given_way()
+            if driver.is_open() is False:  # The server rolled all of it back.
+                self._failure = error if self.is_atomic else None
+                self._forget_the_transaction()
+            raise
+        if driver.is_open() is False:
+            self._check_has_not_given_way()
+            self._was_committed_by_a_statement()
+        return result
+
+    def _autocommitted(self, statement: Callable[[], T], may_write: bool) -> T:
+        if may_write and self._end_autocommitted_reads():
+            self._begin()
+        try:
+            result = self._run(statement, may_write)
+        except Exception:
+            self.ask_to_roll_back()
+            raise
+        if may_write and self._has_begun:
+            self.commit_now(False, True)
+        return result
+
+    def _end_autocommitted_reads(self) -> bool:
+        """They share a transaction, with which a later rollback would take their held cursors."""
+        if must_end := self.autocommit and self._has_run:
+            self.commit_now(False, True)
+        return must_end
+
+    def _was_committed_by_a_statement(self) -> None:
+        self._observer.committed(self, self.may_have_written)
+        self._forget_the_transaction()
+        if self.is_atomic:
+            self._failure = RuntimeError(
+                "A statement ended the call's transaction. Leave COMMIT and ROLLBACK out of "
+                "SQL scripts: the library ends the transaction when the tool returns."
+            )
+            raise self._failure
+
+    def _check_has_not_given_way(self) -> None:
+        if self._watch.gave_way:
+            self._failure = failures.gave_way()
+            raise self._failure
+
+    def _check_is_sound(self) -> None:
+        self._check_has_not_given_way()
+        if self._failure is not None:
+            raise self._failure
+        if self.driver.is_lost():
+            raise drivers.ConnectionFailed("The connection was lost before the commit.")
+        if self.driver.is_aborted():
+            # PostgreSQL would answer a COMMIT with a silent rollback.
             raise RuntimeError(
                 "The tool caught a database error and went on, but the error had aborted its "
                 "transaction. Let it propagate, or use a savepoint."
             )
-        try:
-            dialect.commit()
-        except psycopg2.Error as error:
-            if dialect.is_lost() and not self._read_only:
-                raise OutcomeUnknown(self.is_safe_to_repeat) from error
-            raise
-
-    def abandon(self) -> None:
-        """Run nothing more. `close` undoes it all, so a `rollback()` meanwhile has no work."""
-        self._ended = self._is_unchanged = True
-
-    def close(self) -> None:
-        """Roll back unless committed, and give the connection back."""
-        self.abandon()
-        self._guard = None
-        if self._dialect is not None:
-            at_home(self._release)
-
-    def _open(self) -> Dialect:
-        try:
-            with sockets_allowed():
-                dialect = self._begin_on_a_live_connection()
-                self._set_up(dialect)
-        except BaseException as error:
-            # A tool that catches this must not get a connection that `on_begin` never saw.
-            self._failure = error
-            raise
-        return dialect
-
-    def _begin_on_a_live_connection(self) -> Dialect:
-        """BEGIN doubles as the ping. No tool has used a connection that fails it."""
-        attempts = _MAX_DEAD_CONNECTIONS
-        while True:
-            lease = self._source(self._deadline)
-            connection = lease.__enter__()
-            try:
-                self._dialect = dialect = _dialect_for(connection, self._deadline)
-            except BaseException:
-                lease.__exit__(None, None, None)
-                raise
-            self._lease = lease
-            try:
-                dialect.begin(self._read_only)
-                return dialect
-            except psycopg2.Error:
-                if not dialect.is_lost() or (attempts := attempts - 1) == 0:
-                    raise
-            self._release()
-
-    def _set_up(self, dialect: Dialect) -> None:
-        for hook in self._on_begin:
-            hook(self.connection, self._user)
-        if dialect.has_borrowed_state:
-            self._set_savepoint(dialect)
-        self._is_unchanged = True
-
-    def _set_savepoint(self, dialect: Dialect) -> None:
-        if self._has_checkpoint:
-            dialect.execute(f"RELEASE SAVEPOINT {_SAVEPOINT}")
-        dialect.execute(f"SAVEPOINT {_SAVEPOINT}")
-        self._has_checkpoint = self._is_unchanged = True
-
-    @contextmanager
-    def _own_statement(self, sql: str, parameters: Sequence[Any] | None) -> Iterator[Any]:
-        dialect = self.dialect()
-        # The role that on_begin chose has no grants on our tables, and should need none.
-        with dialect.as_login_role() if self._on_begin else nullcontext():
-            yield self.run(lambda: dialect.execute(sql, parameters))
 
     def _interrupt(self) -> None:
         # Under the lock, so that it cannot hit the next call that uses this connection.
         with self._release_lock:
-            if self._dialect is not None:
-                self._dialect.interrupt()
+            if self._driver is not None:
+                self._driver.interrupt()
 
+    # Ending
+
+    def _roll_back(self, driver: Driver) -> None:
+        if self._has_checkpoint:
+            if self._has_run:
+                driver.roll_back_to(_CHECKPOINT)
+            return
+        if self._lease.is_enclosed or not self._must_undo_the_hooks_too(driver):
+            if not self._has_run:
+                return
+            if self._start:
+                self._rewind(driver)
+                return
+        driver.rollback()
+        self._forget_the_transaction()
+
+    def _must_undo_the_hooks_too(self, driver: Driver) -> bool:
+        """As in a view, a rollback takes with it what the app wrote earlier and did not commit."""
+        if self.was_asked_to_commit:
+            return False
+        if self._has_begun:
+            return self._found_writes
+        return driver.is_open() is not False and driver.has_written() is not False
+
+    def _rewind(self, driver: Driver) -> None:
+        if self._start:
+            driver.roll_back_to(self._start, release=True)
+        self._start, self._has_begun, self._has_checkpoint = None, False, False
+        self.may_have_written = False
+
+    def _end_read_only(self, driver: Driver) -> None:
+        """Undo the tool's part, whatever it was. What the app did before it stays the app's."""
+        if self._has_begun and not self._start:
+            return
+        self._rewind(driver)
+        if self._lease.is_enclosed:
+            return
+        if self.was_asked_to_commit or not self._lease.is_in_use:
+            self._send_commit(driver, True)
+        else:
+            self.stays_open = self.can_stay_open
+
+    def _send_commit(self, driver: Driver, is_last: bool) -> None:
+        self._watch.allow_ending()
+        self._check_has_not_given_way()
+        try:
+            if not self._lease.is_enclosed:
+                if driver.is_open() is not False:
+                    driver.commit(is_last=is_last)
+            elif self._start:
+                driver.hand_back(self._start)
+        except Exception as error:
+            if driver.is_lost():
+                self._failure = failures.OutcomeUnknown(self.is_safe_to_repeat)
+                raise self._failure from error
+            if driver.is_open() is False:
+                self._forget_the_transaction()
+            raise
+        finally:
+            self._watch.resume()
+        self._forget_the_transaction()
+
+    def _forget_the_transaction(self) -> None:
+        self._start = None
+        self._has_begun = self._has_checkpoint = self._found_writes = False
+        self._has_run = self._has_changed = self.may_have_written = False
+
+    @_in_turn
     def _release(self) -> None:
         with self._release_lock:
-            dialect, lease, self._dialect, self._lease = self._dialect, self._lease, None, None
-        if dialect is None or lease is None:
+            driver, self._driver = self._driver, None
+        if driver is None:
             return
+        is_fit = False
         try:
-            dialect.finish()
+            self._watch.allow_ending()
+            self._restore(driver)
+            is_fit = not (driver.is_lost() or driver.is_spoiled)
+        except Exception:
+            _log_failure(driver)
         finally:
+            self._watch.end()
+            give_back, self._lease.give_back = self._lease.give_back, bool
             try:
-                lease.__exit__(None, None, None)
-            except psycopg2.InterfaceError:
-                pass  # A lender may try to commit a connection that is lost.
+                give_back(is_fit)
             except Exception:
-                # The outcome is settled by now, and must be reported as it is.
-                logging.getLogger("flask_mcp").exception("Giving a connection back failed.")
+                _log_failure(driver)
+
+    def _restore(self, driver: Driver) -> None:
+        for name, value in self._attributes.items():
+            setattr(driver.connection, name, value)
+        if self._lease.is_enclosed and not driver.is_lost():
+            self._rewind(driver)
+        driver.finish(keep_open=self.stays_open or self._lease.is_enclosed)
 
 
-class OutcomeUnknown(LibraryError):
-    def __init__(self, is_safe_to_repeat: bool) -> None:
-        advice = (
-            "Try again with the same key" if is_safe_to_repeat else "Check before you try again"
-        )
-        super().__init__(
-            f"The connection was lost during the commit, so the outcome is unknown. {advice}.",
-            code="OUTCOME_UNKNOWN",
-            retryable=is_safe_to_repeat,
-            severity="error",
-        )
+@contextmanager
+def own_transaction(source: Source, seconds: float, *, read_only: bool) -> Iterator[Transaction]:
+    """One for the library's own work. It commits if the block ends well."""
+    transaction = Transaction(source, Rules(Deadline(seconds), read_only))
+    try:
+        yield transaction
+        transaction.commit()
+    finally:
+        transaction.close()
 
 
-def _dialect_for(connection: Any, deadline: Deadline) -> Dialect:
-    connection = getattr(connection, "dbapi_connection", connection)  # SQLAlchemy's wrapper
-    if isinstance(connection, psycopg2.extensions.connection):
-        return Postgres(connection, deadline)
-    if isinstance(connection, sqlite3.Connection):
-        return SQLite(connection, deadline)
-    raise TypeError(
-        f"The connection must be psycopg2's or sqlite3's, not {type(connection).__module__}'s. "
-        "With SQLAlchemy, start the URL with postgresql+psycopg2://."
-    )
+def _log_failure(driver: Driver) -> None:
+    """The outcome is settled by now, and must be reported as it is."""
+    if not driver.is_lost():  # A lender may well try to commit a connection that is lost.
+        logging.getLogger("flask_mcp").exception("Giving a connection back failed.")

@@ -1,28 +1,44 @@
-"""Ends the wait on a database server that has gone silent.
+"""Ends the waits that neither the database nor the waiter can end.
 
-`statement_timeout` needs a server that still answers, and libpq has no read timeout.
+One is for a server that has gone silent: `statement_timeout` needs one that answers, and libpq has
+no read timeout. The other is under gevent, for a lock. The app's own queries stop the whole worker,
+so one that wants a lock of a suspended tool would wait for ever. The tool then gives way.
 """
 
-import os
-import socket
-from contextlib import suppress
+import logging
 from time import monotonic
-
-import psycopg2
-from psycopg2 import extensions
+from typing import Any
 
 from flask_mcp import concurrency
+from flask_mcp.services.database.drivers.base import Driver
 
-_TICK = 0.5
+_TICK, _TICK_UNDER_GEVENT = 0.5, 0.04
+_STALL = 0.07  # seconds for which a worker is seen to stand still before we ask why
+_GRACE = 2  # seconds past the deadline in which the server may still answer
+_TIME_TO_END = 5  # seconds that a COMMIT or a ROLLBACK gets, however late it starts
+
+# A write that never lets the app's pages run cannot be in their way. So the worker waits a moment
+# for each statement of a transaction that has written, and longer once that has proved needed.
+_HOLD, _LONG_HOLD, _LONG_HOLD_LASTS = 0.002, 0.05, 300
 
 
 class Watch:
-    __slots__ = ("_dog", "connection", "until")
+    __slots__ = ("_dog", "driver", "gave_way", "greenlet", "until")
 
-    def __init__(self, dog: "Watchdog", connection: extensions.connection, until: float) -> None:
+    def __init__(self, dog: "Watchdog", driver: Driver) -> None:
         self._dog = dog
-        self.connection = connection
-        self.until = until
+        self.driver = driver
+        self.until = driver.deadline.at + _GRACE
+        self.greenlet: Any = concurrency.current_greenlet()
+        self.gave_way = False
+
+    def allow_ending(self) -> None:
+        """A COMMIT or a ROLLBACK follows. It frees its locks by itself, so it need not give way."""
+        with self._dog.lock:
+            self.until, self.greenlet = max(self.until, monotonic() + _TIME_TO_END), None
+
+    def resume(self) -> None:
+        self.greenlet = concurrency.current_greenlet()
 
     def end(self) -> None:
         # Under the lock, so that a connection is never cut once it is back in its pool.
@@ -31,40 +47,62 @@ class Watch:
 
 
 class Watchdog:
-    """One thread for the worker, which runs only while there are transactions to watch."""
+    """One native thread for the worker, which runs only while there are transactions to watch."""
 
     def __init__(self) -> None:
         self.lock = concurrency.brief_lock()
         self.watches: set[Watch] = set()
         self._running = False
+        self._stalls: concurrency.Stalls | None = None
+        self._last_in_the_way = -float("inf")
 
-    def watch(self, connection: extensions.connection, until: float) -> Watch:
-        watch = Watch(self, connection, until)
+    @property
+    def hold(self) -> float:
+        return _LONG_HOLD if monotonic() - self._last_in_the_way < _LONG_HOLD_LASTS else _HOLD
+
+    def watch(self, driver: Driver) -> Watch:
+        watch = Watch(self, driver)
+        if watch.greenlet is not None and self._stalls is None:
+            self._stalls = concurrency.Stalls()
         with self.lock:
             self.watches.add(watch)
             must_start, self._running = not self._running, True
         if must_start:
-            concurrency.spawn(self._patrol)
+            concurrency.spawn_native(self._patrol)
         return watch
 
     def _patrol(self) -> None:
         while True:
-            concurrency.sleep(_TICK)
+            concurrency.native_sleep(_TICK_UNDER_GEVENT if self._stalls else _TICK)
             with self.lock:
                 for watch in [each for each in self.watches if each.until < monotonic()]:
                     self.watches.discard(watch)
-                    _cut(watch.connection)
+                    watch.driver.cut()
                 if not self.watches:
                     self._running = False
                     return
+            if self._stalls and (seconds := self._stalls.look()) > _STALL:
+                try:
+                    self._clear_the_way(seconds)
+                except Exception as error:
+                    # Handlers take gevent's locks, which the stalled greenlet may be holding.
+                    self._stalls.later(_complain, error)
+
+    def _clear_the_way(self, seconds: float) -> None:
+        with self.lock:
+            suspended = {w.driver: w for w in self.watches if concurrency.is_suspended(w.greenlet)}
+        for kind in {type(driver) for driver in suspended}:
+            for driver in kind.in_the_way([d for d in suspended if type(d) is kind], seconds):
+                watch = suspended[driver]
+                with self.lock:
+                    if watch in self.watches and concurrency.is_suspended(watch.greenlet):
+                        driver.give_way()
+                        watch.gave_way, watch.greenlet = True, None
+                        self._last_in_the_way = monotonic()
 
 
-def _cut(connection: extensions.connection) -> None:
-    with (
-        suppress(OSError, psycopg2.Error),
-        socket.socket(fileno=os.dup(connection.fileno())) as end,
-    ):
-        end.shutdown(socket.SHUT_RDWR)
+def _complain(error: Exception) -> None:
+    logging.getLogger("flask_mcp").warning("A tool could not be made to give way: %s", error)
 
 
 watchdog = concurrency.PerProcess(Watchdog)

@@ -70,6 +70,6 @@ class KnowledgeBase:
         vectors = self.embeddings.of([passages.to_embed(title, text) for _, title, text in rows])
         db.query(
             "UPDATE flask_mcp_passages p SET embedding = new.embedding::halfvec "
-            "FROM unnest(%s, %s) AS new (id, embedding) WHERE p.id = new.id",
+            "FROM unnest(%s::bigint[], %s::text[]) AS new (id, embedding) WHERE p.id = new.id",
             ([row[0] for row in rows], vectors),
         )

@@ -64,7 +64,8 @@ def index(
         db.query(
             "INSERT INTO flask_mcp_passages (tenant, user_id, document_id, text, words, embedding) "
             "SELECT %s, %s, id, text, to_tsvector('english', words), embedding::halfvec "
-            "FROM unnest(%s::uuid[], %s, %s, %s) AS new (id, text, words, embedding)",
+            "FROM unnest(%s::uuid[], %s::text[], %s::text[], %s::text[]) "
+            " AS new (id, text, words, embedding)",
             (
                 *owner,
                 [each.id for each, _ in batch],

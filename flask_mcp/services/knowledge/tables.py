@@ -96,7 +96,7 @@ def forget_model(db: Transaction) -> None:
 
 def check_model(db: Transaction, embeddings: Embeddings) -> None:
     """Refuse to mix two models' vectors. The lock keeps the answer true until the commit."""
-    if db.dialect().name != "postgresql":
+    if db.begin().database != "postgresql":
         raise RuntimeError("The knowledge base needs PostgreSQL with pgvector.")
     recorded = db.query(
         "LOCK flask_mcp_passages IN ACCESS SHARE MODE; SELECT name FROM flask_mcp_embedding_model"

@@ -1,110 +1,19 @@
-"""Threads, greenlets and event loops. The only module that knows of gevent.
-
-Locks, threads and `sleep` are looked up when they are used, never at import: with `--preload`,
-gunicorn imports the app first and lets gevent patch the standard library afterwards.
-"""
+"""Native threads beside gevent's, and the way back from them."""
 
 import asyncio
-import logging
-import os
-import sys
-import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from contextvars import copy_context
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
-from psycopg2 import extensions
+from flask_mcp.concurrency.basics import PerProcess, spawn, under_gevent, unpatched
 
 T = TypeVar("T")
 
 NATIVE_THREADS = 64
 """How many async tools one gevent worker runs at once. Further ones wait their turn."""
-
-
-class Task(Protocol):
-    def join(self, timeout: float | None = None) -> object: ...
-
-
-class PerProcess(Generic[T]):
-    """A value made on first use in each process.
-
-    A forked worker keeps the parent's value untouched, so it closes none of its connections.
-    """
-
-    def __init__(self, factory: Callable[[], T]) -> None:
-        self._factory = factory
-        self._made: dict[int, T] = {}
-
-    def __call__(self) -> T:
-        pid = os.getpid()
-        if pid not in self._made:
-            self._made.setdefault(pid, self._factory())
-        return self._made[pid]
-
-
-def under_gevent() -> bool:
-    monkey = sys.modules.get("gevent.monkey")
-    return monkey is not None and bool(monkey.is_module_patched("socket"))
-
-
-def spawn(work: Callable[[], object]) -> Task:
-    """Run `work` beside the caller, on a greenlet or a thread."""
-    if under_gevent():
-        import gevent
-
-        return gevent.spawn(work)
-    thread = threading.Thread(target=work, name="flask-mcp", daemon=True)
-    thread.start()
-    return thread
-
-
-def brief_lock() -> AbstractContextManager[object]:
-    """For a block that never waits. gevent's own locks are written in Python, and slower."""
-    lock: AbstractContextManager[object]
-    lock = _unpatched("allocate_lock")() if under_gevent() else threading.Lock()
-    return lock
-
-
-def sleep(seconds: float) -> None:
-    time.sleep(seconds)
-
-
-def give_way() -> None:
-    """Let other greenlets run. Threads take turns without being asked."""
-    if under_gevent():
-        import gevent
-
-        gevent.sleep(0)
-
-
-def greenlet_timeout(seconds: float, error: Exception) -> AbstractContextManager[object]:
-    """Raise `error` in a greenlet that waits too long. Does nothing on threads."""
-    if not under_gevent():
-        return nullcontext()
-    import gevent
-
-    return gevent.Timeout(seconds, error)
-
-
-def make_psycopg2_cooperative(logger: logging.Logger) -> None:
-    """Under gevent, let other greenlets run while psycopg2 waits for the server."""
-    if not under_gevent() or extensions.get_wait_callback() is not None:
-        return
-    from gevent.socket import wait_read, wait_write
-
-    def wait(connection: extensions.connection) -> None:
-        while (state := connection.poll()) != extensions.POLL_OK:
-            (wait_read if state == extensions.POLL_READ else wait_write)(connection.fileno())
-
-    extensions.set_wait_callback(wait)
-    logger.info(
-        "Installed a psycopg2 wait callback for gevent. psycopg2 now refuses COPY and large "
-        "objects in this process. MCP_GEVENT_WAIT_CALLBACK=False turns it off."
-    )
 
 
 class NativeThreads:
@@ -126,8 +35,7 @@ class NativeThreads:
         """Like `run`, on a thread that is free to start an event loop."""
         if not _loop_is_running() or (under_gevent() and not _way_home()):
             return self.run(work)
-        with ThreadPoolExecutor(1) as executor:
-            return executor.submit(copy_context().run, work).result()
+        return outside_any_loop(work)
 
     def run_async(self, start: Callable[[], Awaitable[T]]) -> T:
         """Await `start()` on an event loop that exists for this one call."""
@@ -156,13 +64,47 @@ def at_home(work: Callable[..., T], *args: Any) -> T:
     return errand.wait()
 
 
+def aside(work: Callable[[], T], hold: float = 0) -> T:
+    """Run a call that blocks in C on a native thread, so that other greenlets go on meanwhile.
+
+    For the first `hold` seconds they do not. Without gevent, the call runs in place.
+    """
+    if not under_gevent() or _way_home():
+        return work()
+    errand = _Errand(partial(copy_context().run, work))
+    outcome = _blocking_calls().spawn(errand.run)
+    if not (hold and errand.ends_within(hold)):
+        outcome.wait()
+    return errand.wait()
+
+
+def outside_any_loop(work: Callable[[], T]) -> T:
+    """Run `work` on a thread of its own if this one is running an event loop."""
+    if not _loop_is_running():
+        return work()
+    with ThreadPoolExecutor(1) as executor:
+        return executor.submit(copy_context().run, work).result()
+
+
+def spawn_native(work: Callable[[], object]) -> None:
+    """Start a thread that runs even while a gevent worker stands still."""
+    if under_gevent():
+        unpatched("start_new_thread")(work, ())
+    else:
+        spawn(work)
+
+
+def native_sleep(seconds: float) -> None:
+    (unpatched("sleep", "time") if under_gevent() else time.sleep)(seconds)
+
+
 class _Errand(Generic[T]):
     """Work that one thread runs and another waits for."""
 
     def __init__(self, work: Callable[[], T]) -> None:
         self._work = work
         self._error: BaseException | None = None
-        self._done = _unpatched("allocate_lock")()
+        self._done = unpatched("allocate_lock")()
         self._done.acquire()
 
     def run(self) -> None:
@@ -172,10 +114,18 @@ class _Errand(Generic[T]):
             self._error = error
         self._done.release()
 
+    def ends_within(self, seconds: float) -> bool:
+        if has_ended := bool(self._done.acquire(timeout=seconds)):
+            self._done.release()
+        return has_ended
+
     def wait(self) -> T:
         self._done.acquire()
         if self._error is not None:
-            raise self._error
+            try:
+                raise self._error
+            finally:
+                self._error = None  # Its traceback holds this object, which would be a cycle.
         return self._value
 
 
@@ -183,7 +133,7 @@ _ways_home: dict[int, Callable[[_Errand[Any]], None]] = {}
 
 
 def _way_home() -> Callable[[_Errand[Any]], None] | None:
-    return _ways_home.get(_unpatched("get_ident")()) if _ways_home else None
+    return _ways_home.get(unpatched("get_ident")()) if _ways_home else None
 
 
 def _run_away_from_home(pool: Any, work: Callable[[], T]) -> T:
@@ -196,7 +146,7 @@ def _run_away_from_home(pool: Any, work: Callable[[], T]) -> T:
     trip = _Errand(partial(copy_context().run, work))
 
     def away() -> None:
-        thread = _unpatched("get_ident")()
+        thread = unpatched("get_ident")()
         _ways_home[thread] = send
         trip.run()
         del _ways_home[thread]
@@ -221,12 +171,6 @@ def _thread_pool(size: int) -> Any:
     return ThreadPool(size)
 
 
-def _unpatched(name: str) -> Any:
-    from gevent.monkey import get_original
-
-    return get_original("_thread", name)
-
-
 def _loop_is_running() -> bool:
     try:
         asyncio.get_running_loop()
@@ -236,3 +180,6 @@ def _loop_is_running() -> bool:
 
 
 native_threads = NativeThreads()
+# Far more than a worker has connections: a statement that waits for a lock must never keep the
+# holder of that lock from getting a thread. They are started on demand.
+_blocking_calls = PerProcess(partial(_thread_pool, 1024))

@@ -1,0 +1,70 @@
+"""A request's way through the Flask app, which a later attempt or a probe takes again."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any, TypeVar
+
+from flask import Flask, Response
+from werkzeug.wrappers import Request
+
+from flask_mcp.transport.exchange import Exchange
+from flask_mcp.transport.replies import Refusal
+
+T = TypeVar("T")
+
+REPEAT = "flask_mcp.repeat"
+"""A key of the WSGI environ. No HTTP header can set it."""
+
+
+@dataclass
+class Repeat:
+    """What a repeated request does in place of the endpoint's view, and what came of it."""
+
+    exchange: Exchange
+    work: Callable[[], Any]
+    has_run: bool = False
+    value: Any = None
+    error: BaseException | None = None
+
+    def run(self) -> Response:
+        self.has_run = True
+        try:
+            self.value = self.work()
+        except BaseException as error:  # It is for our caller, not for the app's error handlers.
+            self.error = error
+        return Response(status=204)
+
+
+class FlaskPassage:
+    end_request: Callable[[], object] | None = None
+    """Set while a stream keeps its request."""
+
+    def __init__(self, app: Flask) -> None:
+        self._app = app
+
+    def end(self) -> None:
+        end, self.end_request = self.end_request, None
+        if end is not None:
+            end()
+
+    def again(self, exchange: Exchange, work: Callable[[], T]) -> T:
+        app, repeat = self._app, Repeat(exchange, work)
+        environ = _copy_of(exchange.request) | {REPEAT: repeat}
+        with app.app_context(), app.request_context(environ):
+            app.full_dispatch_request().close()
+        if repeat.error is not None:
+            try:
+                raise repeat.error
+            finally:
+                repeat.error = None  # Its traceback holds this frame, which would be a cycle.
+        if not repeat.has_run:
+            raise Refusal(403, "The application refused this request.")
+        value: T = repeat.value
+        return value
+
+
+def _copy_of(request: Request) -> dict[str, Any]:
+    read = request.environ["wsgi.input"]
+    body = read.getvalue() if isinstance(read, BytesIO) else b""
+    return {**request.environ, "wsgi.input": BytesIO(body)}

@@ -1,0 +1,47 @@
+"""Threads, greenlets and event loops. The only package that knows of gevent.
+
+Locks, threads and `sleep` are looked up when they are used, never at import: with `--preload`,
+gunicorn imports the app first and lets gevent patch the standard library afterwards.
+"""
+
+from flask_mcp.concurrency.basics import (
+    PerProcess,
+    brief_lock,
+    give_way,
+    greenlet_timeout,
+    sleep,
+    spawn,
+    under_gevent,
+    wait_for_socket,
+)
+from flask_mcp.concurrency.hub import Stalls, current_greenlet, is_suspended
+from flask_mcp.concurrency.threads import (
+    NativeThreads,
+    aside,
+    at_home,
+    native_sleep,
+    native_threads,
+    outside_any_loop,
+    spawn_native,
+)
+
+__all__ = [
+    "NativeThreads",
+    "PerProcess",
+    "Stalls",
+    "aside",
+    "at_home",
+    "brief_lock",
+    "current_greenlet",
+    "give_way",
+    "greenlet_timeout",
+    "is_suspended",
+    "native_sleep",
+    "native_threads",
+    "outside_any_loop",
+    "sleep",
+    "spawn",
+    "spawn_native",
+    "under_gevent",
+    "wait_for_socket",
+]

@@ -1,0 +1,104 @@
+"""What works alike on threads and on greenlets."""
+
+import os
+import selectors
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any, Generic, Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class Task(Protocol):
+    def join(self, timeout: float | None = None) -> object: ...
+
+
+class PerProcess(Generic[T]):
+    """A value made on first use in each process.
+
+    A forked worker keeps the parent's value untouched, so it closes none of its connections.
+    """
+
+    def __init__(self, factory: Callable[[], T]) -> None:
+        self._factory = factory
+        self._made: dict[int, T] = {}
+
+    def __call__(self) -> T:
+        pid = os.getpid()
+        if pid not in self._made:
+            self._made.setdefault(pid, self._factory())
+        return self._made[pid]
+
+
+def under_gevent() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey is not None and bool(monkey.is_module_patched("socket"))
+
+
+def spawn(work: Callable[[], object]) -> Task:
+    """Run `work` beside the caller, on a greenlet or a thread."""
+    if under_gevent():
+        import gevent
+
+        return gevent.spawn(work)
+    thread = threading.Thread(target=work, name="flask-mcp", daemon=True)
+    thread.start()
+    return thread
+
+
+def brief_lock() -> AbstractContextManager[object]:
+    """For a block that never waits. gevent's own locks are written in Python, and slower."""
+    lock: AbstractContextManager[object]
+    lock = unpatched("allocate_lock")() if under_gevent() else threading.Lock()
+    return lock
+
+
+def sleep(seconds: float) -> None:
+    time.sleep(seconds)
+
+
+def give_way() -> None:
+    """Let other greenlets run. Threads take turns without being asked."""
+    if under_gevent():
+        import gevent
+
+        gevent.sleep(0)
+
+
+def greenlet_timeout(seconds: float, error: Exception) -> AbstractContextManager[object]:
+    """Raise `error` in a greenlet that waits too long. Does nothing on threads."""
+    if not under_gevent():
+        return nullcontext()
+    import gevent
+
+    return gevent.Timeout(seconds, error)
+
+
+def wait_for_socket(
+    descriptor: int, *, writing: bool = False, seconds: float | None = None
+) -> None:
+    """Wait until a socket is ready, or the time is up."""
+    if not under_gevent():
+        with selectors.DefaultSelector() as selector:
+            selector.register(
+                descriptor, selectors.EVENT_WRITE if writing else selectors.EVENT_READ
+            )
+            selector.select(seconds)
+        return
+    import gevent.socket
+
+    wait = gevent.socket.wait_write if writing else gevent.socket.wait_read
+    with gevent.Timeout(seconds, False):
+        wait(descriptor)
+
+
+@cache
+def unpatched(name: str, module: str = "_thread") -> Any:
+    """A name of the standard library as it was before gevent patched it."""
+    from gevent.monkey import get_original
+
+    return get_original(module, name)
