@@ -4,10 +4,10 @@ from flask_mcp.adapters.extension import MCP
 from flask_mcp.call.context import Context, current_context
 from flask_mcp.definitions.errors import INTERNAL_ERROR, ToolError
 from flask_mcp.definitions.powers import OAuth2ClientCredentials
-from flask_mcp.definitions.results import ToolResult
 from flask_mcp.definitions.toolkits import Toolkit
 from flask_mcp.definitions.users import User
-from flask_mcp.transport.jwt import JWTVerifier
+from flask_mcp.definitions.values.results import ToolResult
+from flask_mcp.transport.auth.jwt import JWTVerifier
 
 __all__ = [
     "INTERNAL_ERROR",

@@ -11,8 +11,8 @@ from flask.blueprints import BlueprintSetupState
 
 from flask_mcp.adapters import mount, responses
 from flask_mcp.adapters.cli import commands
-from flask_mcp.adapters.expose import ExposedView, ExposeOptions
 from flask_mcp.adapters.testing import Answerer, TestClient
+from flask_mcp.adapters.views.expose import ExposedView, ExposeOptions
 from flask_mcp.call import announcements
 from flask_mcp.call.scope import StandIns
 from flask_mcp.definitions import toolkits
@@ -25,14 +25,14 @@ from flask_mcp.definitions.server import (
     ErrorHandler,
     OnBegin,
     SecretLoader,
-    Server,
+    ServerDefinition,
     TokenLoader,
 )
 from flask_mcp.definitions.settings import Settings
 from flask_mcp.definitions.users import Caller
 from flask_mcp.services.database import orms
 from flask_mcp.services.egress import sockets
-from flask_mcp.transport.kernel import Kernel
+from flask_mcp.transport.bridge.dispatcher import Dispatcher
 from flask_mcp.transport.replies import Refusal
 
 if TYPE_CHECKING:
@@ -69,16 +69,16 @@ class MCP(toolkits.Decorators):
             orms.check_session(session)
         self._url = url
         self._powers = Powers(APP_TOOLKIT, powers, own=True)
-        self._server = Server(
+        self._server = ServerDefinition(
             name=name,
             public=public,
             subscriptions=subscriptions,
             max_tools=max_tools,
-            session=session,
+            orm_session=session,
             logger=logger,
         )
         self._server.catalog.watch(_guard_sockets)
-        self._kernel = Kernel(self._server, version, instructions)
+        self._dispatcher = Dispatcher(self._server, version, instructions)
         self._exposed: list[ExposedView] = []
         self.blueprint = Blueprint("mcp_" + re.sub(r"\W", "_", name), __name__)
         """Register this instead of calling `init_app`, to serve at its `url_prefix`."""
@@ -89,7 +89,7 @@ class MCP(toolkits.Decorators):
     @property
     def sdk_server(self) -> "SDKServer":
         """The SDK's low-level server, for raw handlers and middleware."""
-        return self._kernel.sdk_server
+        return self._dispatcher.sdk_server
 
     def init_app(self, app: Flask) -> None:
         """Serve this server in `app`, at its `url` or else at `MCP_URL`."""
@@ -113,7 +113,7 @@ class MCP(toolkits.Decorators):
 
     def connection_loader(self, loader: LoadsConnection) -> LoadsConnection:
         """`(user) -> context manager of a connection`, for an app that has its own."""
-        if self._server.session is not None:
+        if self._server.orm_session is not None:
             raise ValueError("With session=, the session has the connection. Use one or the other.")
         self._server.connection_loader = loader
         return loader
@@ -213,7 +213,7 @@ class MCP(toolkits.Decorators):
         app: Any = state.app
         settings = Settings.read(app.config)
         path = state.url_prefix or self._url or settings.url
-        mount.attach(state, path, self._server, self._kernel, settings, self._exposed)
+        mount.attach(state, path, self._server, self._dispatcher, settings, self._exposed)
         app.cli.add_command(commands)
 
 

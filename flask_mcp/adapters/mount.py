@@ -13,20 +13,20 @@ from werkzeug.routing import Rule
 from werkzeug.wrappers import Request
 
 from flask_mcp.adapters import host, responses
-from flask_mcp.adapters.expose import ExposedView
 from flask_mcp.adapters.passage import REPEAT, FlaskPassage, Repeat
-from flask_mcp.adapters.subrequest import EXPOSED_CALLER
+from flask_mcp.adapters.views.expose import ExposedView
+from flask_mcp.adapters.views.subrequest import EXPOSED_CALLER
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.definitions.operations import Operation
-from flask_mcp.definitions.server import Server
+from flask_mcp.definitions.server import ServerDefinition
 from flask_mcp.definitions.settings import Settings
 from flask_mcp.definitions.users import Caller
 from flask_mcp.services.database.orms import Visit
-from flask_mcp.transport import origins
-from flask_mcp.transport.auth import WELL_KNOWN
+from flask_mcp.transport.auth import origins
+from flask_mcp.transport.auth.bearer import WELL_KNOWN
+from flask_mcp.transport.bridge.dispatcher import Dispatcher
 from flask_mcp.transport.endpoint import Endpoint
 from flask_mcp.transport.exchange import Exchange
-from flask_mcp.transport.kernel import Kernel
 from flask_mcp.transport.replies import Events, Refusal, Reply
 
 # An attribute of the request context. In the environ it would be a cycle, and outlive the request.
@@ -187,8 +187,8 @@ def mounts(app: Flask) -> dict[str, Mount]:
 def attach(
     state: BlueprintSetupState,
     path: str,
-    server: Server,
-    kernel: Kernel,
+    server: ServerDefinition,
+    dispatcher: Dispatcher,
     settings: Settings,
     exposed: list[ExposedView],
 ) -> None:
@@ -200,7 +200,7 @@ def attach(
     gate: _Gate = app.extensions["mcp"]
     if server.name not in gate.mounts:
         runtime = Runtime(server, settings, host.FlaskHost(app))
-        endpoint = Endpoint(runtime, kernel, lambda: host.secret_keys(app))
+        endpoint = Endpoint(runtime, dispatcher, lambda: host.secret_keys(app))
         gate.mounts[server.name] = Mount(app, path, endpoint, exposed)
         server.catalog.watch(gate.mounts[server.name].refuse_if_unworkable)
     mount = gate.mounts[server.name]
@@ -238,7 +238,7 @@ def _end_visit(error: BaseException | None) -> None:
         visit.end()
 
 
-def _check_is_free(app: Flask, path: str, subdomain: str | None, server: Server) -> None:
+def _check_is_free(app: Flask, path: str, subdomain: str | None, server: ServerDefinition) -> None:
     other = mounts(app).get(server.name)
     if other is not None and other.runtime.server is not server:
         raise ValueError(f"This app has a server named {server.name!r}. Pass name= to MCP.")

@@ -13,11 +13,11 @@ from werkzeug.test import run_wsgi_app
 
 from flask_mcp import sdk
 from flask_mcp.call.scope import StandIns
-from flask_mcp.definitions.encoding import decode, encode
 from flask_mcp.definitions.operations import Kind
-from flask_mcp.transport import listings
+from flask_mcp.definitions.values.encoding import decode, encode
 from flask_mcp.transport.endpoint import STAND_INS
-from flask_mcp.transport.handlers import REPLAYED
+from flask_mcp.transport.methods import listings
+from flask_mcp.transport.methods.calls import REPLAYED
 
 Json = dict[str, Any]
 Answerer = Callable[[Json], Json]

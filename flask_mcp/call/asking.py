@@ -14,11 +14,11 @@ from pydantic import BaseModel, ValidationError
 
 from flask_mcp import sdk
 from flask_mcp.call.scope import Answer, Scope
-from flask_mcp.definitions import schemas
-from flask_mcp.definitions.arguments import invalid, problems_in
-from flask_mcp.definitions.core_schemas import adapter_for
-from flask_mcp.definitions.encoding import decode, digest, encode
 from flask_mcp.definitions.errors import LibraryError, Unwind
+from flask_mcp.definitions.schemas import json_schemas
+from flask_mcp.definitions.schemas.arguments import invalid, problems_in
+from flask_mcp.definitions.schemas.core_schemas import adapter_for
+from flask_mcp.definitions.values.encoding import decode, digest, encode
 
 Form = type[BaseModel] | dict[str, Any]
 
@@ -122,6 +122,6 @@ def _filled_in(form: Form, result: types.ElicitResult) -> Any:
     content = result.content or {}
     if not isinstance(form, dict):
         return form.model_validate_json(encode(content))
-    if problems := list(schemas.checker(form)(content)):
+    if problems := list(json_schemas.checker(form)(content)):
         raise invalid("answer", problems, "INVALID_ANSWER")
     return content

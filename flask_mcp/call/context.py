@@ -12,15 +12,15 @@ from werkzeug.local import LocalProxy
 
 from flask_mcp.call.asking import Asker, Form, Question
 from flask_mcp.call.state import Call
-from flask_mcp.concurrency import at_home
-from flask_mcp.definitions.signatures import Injected
+from flask_mcp.concurrency import on_the_hub
+from flask_mcp.definitions.schemas.signatures import Injected
 from flask_mcp.services.egress import replies
 from flask_mcp.services.egress.fetcher import FetchOptions
 
 if TYPE_CHECKING:
     from psycopg2.extensions import connection
 
-    from flask_mcp.services.knowledge.access import Knowledge
+    from flask_mcp.features.knowledge.access import Knowledge
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
@@ -67,7 +67,7 @@ class Context(Injected):
     def on_commit(self, callback: Callable[[], object]) -> None:
         """Run `callback` after the real commit, and not at all if the call fails."""
         if self._call.work.has_committed:
-            at_home(callback)
+            on_the_hub(callback)
         else:
             self._call.work.on_commit(callback)
 
@@ -83,7 +83,7 @@ class Context(Injected):
         """Tell the client how far the tool has come."""
         seconds = self._call.deadline.check()
         if self._streams("progress"):
-            at_home(self._call.scope.progress, done, total, message, seconds)
+            on_the_hub(self._call.scope.progress, done, total, message, seconds)
 
     def notify(self, level: types.LoggingLevel, message: Any) -> None:
         """Send the client a log message, if it wants those of this level."""
@@ -91,7 +91,7 @@ class Context(Injected):
             raise ValueError(f"{level!r} is not a level. Use one of: {', '.join(_LEVELS)}.")
         seconds = self._call.deadline.check()
         if self._streams("notify"):
-            at_home(self._call.scope.notify, level, message, seconds)
+            on_the_hub(self._call.scope.notify, level, message, seconds)
 
     @overload
     def elicit(
@@ -148,7 +148,7 @@ class Context(Injected):
         call = self._call
         allowed = options.get("timeout") or call.runtime.settings.fetch_timeout
         seconds = min(allowed, call.deadline.check())
-        return at_home(lambda: call.fetcher.fetch(method, url, seconds, options))
+        return on_the_hub(lambda: call.fetcher.fetch(method, url, seconds, options))
 
     @overload
     def fetch_json(
@@ -189,7 +189,7 @@ class Context(Injected):
     def knowledge(self) -> "Knowledge | None":
         """The caller's knowledge base, if the toolkit declares a `knowledge:` scope."""
         call = self._call
-        if not call.operation.powers.scopes:
+        if not call.operation.powers.permits:
             return None
         powers, caller = call.operation.powers, call.scope.caller
         return call.runtime.knowledge.access(powers, caller, call.work.records)

@@ -12,7 +12,7 @@ from flask_mcp.call.context import Context, active_context
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.call.scope import Scope
 from flask_mcp.call.state import Call
-from flask_mcp.concurrency import at_home, native_threads
+from flask_mcp.concurrency import native_threads, on_the_hub
 from flask_mcp.definitions.errors import Cancelled, LibraryError, ToolError, Unwind, after_a_commit
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.services.database.jobs import JobNotSent
@@ -106,7 +106,7 @@ def _run_callbacks(call: Call) -> None:
     lost: JobNotSent | None = None
     for callback in call.work.callbacks():
         try:
-            at_home(callback)
+            on_the_hub(callback)
         except JobNotSent as error:
             lost, call.work.has_kept_writes = error, True
         except Exception:

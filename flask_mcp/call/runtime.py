@@ -12,21 +12,21 @@ from flask_mcp import concurrency
 from flask_mcp.call import logs
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.rates import parse_rate
-from flask_mcp.definitions.server import Server
+from flask_mcp.definitions.server import ServerDefinition
 from flask_mcp.definitions.settings import Settings
+from flask_mcp.features.rate_limits.counters import RateLimits
+from flask_mcp.features.secrets.sources import Secrets
 from flask_mcp.services.database import Database, Host
 from flask_mcp.services.egress.oauth import Tokens
 from flask_mcp.services.mailbox import Mailbox, PostgresMailbox
-from flask_mcp.services.rate_limits import RateLimits
-from flask_mcp.services.secrets import Secrets
 
 if TYPE_CHECKING:
+    from flask_mcp.features.knowledge.base import KnowledgeBase
     from flask_mcp.services.egress.client import Pools
-    from flask_mcp.services.knowledge.base import KnowledgeBase
 
 
 class Runtime:
-    def __init__(self, server: Server, settings: Settings, host: Host) -> None:
+    def __init__(self, server: ServerDefinition, settings: Settings, host: Host) -> None:
         if settings.rate_limit:
             parse_rate(settings.rate_limit)
         self.server = server
@@ -69,7 +69,7 @@ class Runtime:
 
     @cached_property
     def knowledge(self) -> "KnowledgeBase":
-        from flask_mcp.services.knowledge.base import KnowledgeBase
+        from flask_mcp.features.knowledge.base import KnowledgeBase
 
         return KnowledgeBase(self.server, self.settings, self.database, self.http_pools)
 

@@ -9,11 +9,11 @@ from typing import Any
 from flask_mcp.call.context import active_context
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.call.state import Call
-from flask_mcp.concurrency import at_home, native_threads
-from flask_mcp.definitions.encoding import digest
+from flask_mcp.concurrency import native_threads, on_the_hub
 from flask_mcp.definitions.errors import Cancelled, timed_out
 from flask_mcp.definitions.operations import Operation
-from flask_mcp.services import idempotency
+from flask_mcp.definitions.values.encoding import digest
+from flask_mcp.features.idempotency import records as idempotency
 from flask_mcp.services.deadline import Deadline
 from flask_mcp.services.egress.sockets import sockets_refused
 
@@ -36,7 +36,7 @@ def compose(operation: Operation, runtime: Runtime) -> Step:
 def _rate_limited(step: Step, rate: str, call: Call) -> bytes:
     # Each round of questions has its own allowance, so that asking does not use up the call's.
     rounds = sum(1 for fingerprint, _ in call.scope.answers.values() if fingerprint)
-    at_home(lambda: call.runtime.rate_limits().count(rate, _per_user_and_tool(call, rounds)))
+    on_the_hub(lambda: call.runtime.rate_limits().count(rate, _per_user_and_tool(call, rounds)))
     return step(call)
 
 

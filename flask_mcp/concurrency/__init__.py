@@ -18,9 +18,9 @@ from flask_mcp.concurrency.hub import Stalls, current_greenlet, is_suspended
 from flask_mcp.concurrency.threads import (
     NativeThreads,
     aside,
-    at_home,
     native_sleep,
     native_threads,
+    on_the_hub,
     outside_any_loop,
     spawn_native,
 )
@@ -30,7 +30,6 @@ __all__ = [
     "PerProcess",
     "Stalls",
     "aside",
-    "at_home",
     "brief_lock",
     "current_greenlet",
     "give_way",
@@ -38,6 +37,7 @@ __all__ = [
     "is_suspended",
     "native_sleep",
     "native_threads",
+    "on_the_hub",
     "outside_any_loop",
     "sleep",
     "spawn",

@@ -27,13 +27,13 @@ class NativeThreads:
 
     def run(self, work: Callable[[], T]) -> T:
         """Wait for `work`, run with the caller's contextvars. Without gevent it runs in place."""
-        if not under_gevent() or _way_home():
+        if not under_gevent() or _way_to_the_hub():
             return work()
-        return _run_away_from_home(self._pool(), work)
+        return _run_off_the_hub(self._pool(), work)
 
     def run_with_room_for_a_loop(self, work: Callable[[], T]) -> T:
         """Like `run`, on a thread that is free to start an event loop."""
-        if not _loop_is_running() or (under_gevent() and not _way_home()):
+        if not _loop_is_running() or (under_gevent() and not _way_to_the_hub()):
             return self.run(work)
         return outside_any_loop(work)
 
@@ -51,12 +51,12 @@ class NativeThreads:
         return self.run_with_room_for_a_loop(work)
 
 
-def at_home(work: Callable[..., T], *args: Any) -> T:
+def on_the_hub(work: Callable[..., T], *args: Any) -> T:
     """Run `work` on the greenlet that is waiting for this native thread, or else in place.
 
     gevent's sockets and locks belong to the thread that made them, so pools must be used there.
     """
-    send = _way_home()
+    send = _way_to_the_hub()
     if send is None:
         return work(*args)
     errand = _Errand(partial(work, *args))
@@ -69,7 +69,7 @@ def aside(work: Callable[[], T], hold: float = 0) -> T:
 
     For the first `hold` seconds they do not. Without gevent, the call runs in place.
     """
-    if not under_gevent() or _way_home():
+    if not under_gevent() or _way_to_the_hub():
         return work()
     errand = _Errand(partial(copy_context().run, work))
     outcome = _blocking_calls().spawn(errand.run)
@@ -129,14 +129,14 @@ class _Errand(Generic[T]):
         return self._value
 
 
-_ways_home: dict[int, Callable[[_Errand[Any]], None]] = {}
+_ways_to_the_hub: dict[int, Callable[[_Errand[Any]], None]] = {}
 
 
-def _way_home() -> Callable[[_Errand[Any]], None] | None:
-    return _ways_home.get(unpatched("get_ident")()) if _ways_home else None
+def _way_to_the_hub() -> Callable[[_Errand[Any]], None] | None:
+    return _ways_to_the_hub.get(unpatched("get_ident")()) if _ways_to_the_hub else None
 
 
-def _run_away_from_home(pool: Any, work: Callable[[], T]) -> T:
+def _run_off_the_hub(pool: Any, work: Callable[[], T]) -> T:
     import gevent
     import gevent.queue
 
@@ -147,9 +147,9 @@ def _run_away_from_home(pool: Any, work: Callable[[], T]) -> T:
 
     def away() -> None:
         thread = unpatched("get_ident")()
-        _ways_home[thread] = send
+        _ways_to_the_hub[thread] = send
         trip.run()
-        del _ways_home[thread]
+        del _ways_to_the_hub[thread]
 
     def run_errands() -> None:
         while (errand := inbox.get()) is not None:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from mcp_types import CallToolResult, TextContent
 
-from flask_mcp.definitions.encoding import encode
+from flask_mcp.definitions.values.encoding import encode
 
 _NO_LONGER_TRUE = re.compile(r" and was rolled back| Nothing was changed\.| Try again[^.]*\.")
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from flask_mcp.definitions.arguments import Arguments
-from flask_mcp.definitions.encoding import encode
 from flask_mcp.definitions.powers import Powers
-from flask_mcp.definitions.results import Encoder
-from flask_mcp.definitions.signatures import Signature
+from flask_mcp.definitions.schemas.arguments import Arguments
+from flask_mcp.definitions.schemas.signatures import Signature
+from flask_mcp.definitions.values.encoding import encode
+from flask_mcp.definitions.values.results import Encoder
 from flask_mcp.sdk import UriTemplate
 
 Kind = Literal["tool", "resource", "template", "prompt", "completion"]

@@ -57,7 +57,7 @@ class Powers:
         self.id = id
         self.prefix = "" if own else f"{id}__"
         self.secrets = tuple(dict.fromkeys(map(_secret, _strings(options, "secrets"))))
-        self.scopes = frozenset(map(_scope, _strings(options, "scopes")))
+        self.permits = frozenset(map(_scope, _strings(options, "scopes")))
         self._hosts = frozenset(_host(each, "egress") for each in _strings(options, "egress"))
         self._origins = frozenset(map(_origin, _strings(options, "internal_egress")))
         self.strict_egress = options.get("strict_egress", not own)

@@ -5,13 +5,13 @@ from typing import Any
 
 from mcp_types import PromptMessage
 
-from flask_mcp.definitions.arguments import Arguments
-from flask_mcp.definitions.encoding import encode
 from flask_mcp.definitions.operations import Function, Operation, checked_name
 from flask_mcp.definitions.powers import Powers
-from flask_mcp.definitions.results import Scrub, content_block
-from flask_mcp.definitions.signatures import Signature
+from flask_mcp.definitions.schemas.arguments import Arguments
+from flask_mcp.definitions.schemas.signatures import Signature
 from flask_mcp.definitions.tools import CommonOptions, common_fields, labels
+from flask_mcp.definitions.values.encoding import encode
+from flask_mcp.definitions.values.results import Scrub, content_block
 
 COMPLETION_PARAMETERS = ("ref", "argument", "value", "arguments")
 _MAX_COMPLETIONS = 100  # the protocol's limit

@@ -4,14 +4,14 @@ from functools import partial
 from typing import Any
 
 from flask_mcp import sdk
-from flask_mcp.definitions.arguments import Arguments
-from flask_mcp.definitions.encoding import encode
 from flask_mcp.definitions.errors import LibraryError
 from flask_mcp.definitions.operations import Function, Operation
 from flask_mcp.definitions.powers import Powers
-from flask_mcp.definitions.results import Scrub
-from flask_mcp.definitions.signatures import Signature
+from flask_mcp.definitions.schemas.arguments import Arguments
+from flask_mcp.definitions.schemas.signatures import Signature
 from flask_mcp.definitions.tools import CommonOptions, common_fields, labels
+from flask_mcp.definitions.values.encoding import encode
+from flask_mcp.definitions.values.results import Scrub
 
 
 class ResourceOptions(CommonOptions, total=False):

@@ -19,12 +19,12 @@ ErrorHandler = Callable[[Any], ToolError | None]
 
 
 @dataclass(eq=False, kw_only=True)
-class Server:
+class ServerDefinition:
     name: str
     public: bool = False
     subscriptions: bool = False
     max_tools: int | None = None
-    session: Any = None
+    orm_session: Any = None
     logger: logging.Logger | None = None
     catalog: Catalog = field(default_factory=Catalog)
 

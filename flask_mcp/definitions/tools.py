@@ -7,7 +7,6 @@ from mcp_types import ToolAnnotations
 from pydantic import ValidationError
 
 from flask_mcp import sdk
-from flask_mcp.definitions.arguments import Arguments
 from flask_mcp.definitions.operations import (
     Function,
     Operation,
@@ -17,9 +16,10 @@ from flask_mcp.definitions.operations import (
 )
 from flask_mcp.definitions.powers import Powers
 from flask_mcp.definitions.rates import parse_rate
-from flask_mcp.definitions.results import ToolEncoder
-from flask_mcp.definitions.signatures import Signature
+from flask_mcp.definitions.schemas.arguments import Arguments
+from flask_mcp.definitions.schemas.signatures import Signature
 from flask_mcp.definitions.users import scope_set
+from flask_mcp.definitions.values.results import ToolEncoder
 
 Isolation = Literal["read committed", "repeatable read", "serializable"]
 
@@ -124,7 +124,7 @@ def _annotations(options: ToolOptions, powers: Powers) -> dict[str, Any]:
         raise ValueError(f"Bad annotation {error.errors()[0]['loc'][0]!r}. Use: {known}.") from None
     explicit = given.model_dump(by_alias=True, exclude_none=True)
     mutating = options.get("mutating")
-    writes = "knowledge:ingest" in powers.scopes if mutating is None else mutating
+    writes = "knowledge:ingest" in powers.permits if mutating is None else mutating
     if explicit.get("readOnlyHint", not writes):
         return {"readOnlyHint": True, "destructiveHint": False, "openWorldHint": False, **explicit}
     return {"readOnlyHint": False, **explicit}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from flask_mcp.definitions.encoding import decode, encode, map_strings
+from flask_mcp.definitions.values.encoding import decode, encode, map_strings
 
 MARKER = "[redacted]"
 MIN_LENGTH_IN_RESULTS = 8

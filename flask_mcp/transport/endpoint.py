@@ -18,13 +18,14 @@ from flask_mcp.definitions.errors import InsufficientScope, Unauthorized
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.users import ANONYMOUS, Caller
 from flask_mcp.services.database.orms import Visit
-from flask_mcp.transport import origins, questions, replies, requests, streams
-from flask_mcp.transport.auth import Auth
+from flask_mcp.transport import parsing, questions, replies, streams
+from flask_mcp.transport.auth import origins
+from flask_mcp.transport.auth.bearer import Auth
+from flask_mcp.transport.auth.seals import Keys, Seals
+from flask_mcp.transport.bridge.dispatcher import Dispatcher
 from flask_mcp.transport.exchange import Exchange
-from flask_mcp.transport.kernel import Kernel
+from flask_mcp.transport.methods.subscriptions import Interests, Listeners
 from flask_mcp.transport.replies import Events, Refusal, Reply
-from flask_mcp.transport.seals import Keys, Seals
-from flask_mcp.transport.subscriptions import Interests, Listeners
 
 STAND_INS = "flask_mcp.stand_ins"
 """A key of the WSGI environ. No HTTP header can set it."""
@@ -36,11 +37,11 @@ _UWSGI_WITHOUT_THREADS = (
 
 
 class Endpoint:
-    def __init__(self, runtime: Runtime, kernel: Kernel, keys: Keys) -> None:
+    def __init__(self, runtime: Runtime, dispatcher: Dispatcher, keys: Keys) -> None:
         self.runtime = runtime
         self.auth = Auth(runtime)
         self.origins = origins.Origins(runtime.settings.allowed_origins)
-        self._kernel = kernel
+        self._dispatcher = dispatcher
         self._seals = Seals(keys, runtime.server.name)
         self._listeners = Listeners()
         self._methods = "GET, POST, OPTIONS" if runtime.server.subscriptions else "POST, OPTIONS"
@@ -57,16 +58,16 @@ class Endpoint:
                 raise Refusal(405, "Send messages with POST.", headers=[("Allow", self._methods)])
             message = self._receive(request)
             caller = self.identify(request, visit, message)
-            accepts = requests.accepts(environ.get("HTTP_ACCEPT"))
-            if len(environ.get("HTTP_X_SESSION_ID", "")) > requests.MAX_ID_LENGTH:
-                raise Refusal(400, f"X-Session-Id has at most {requests.MAX_ID_LENGTH} characters.")
+            accepts = parsing.accepts(environ.get("HTTP_ACCEPT"))
+            if len(environ.get("HTTP_X_SESSION_ID", "")) > parsing.MAX_ID_LENGTH:
+                raise Refusal(400, f"X-Session-Id has at most {parsing.MAX_ID_LENGTH} characters.")
             if isinstance(message, Refusal):
                 raise message
             version = LATEST_HANDSHAKE_VERSION
             if request.method == "POST":
-                request_id = requests.message_id(message)
-                requests.check_shape(message)
-                version = requests.revision(environ, message, self._kernel.sdk_server)
+                request_id = parsing.message_id(message)
+                parsing.check_shape(message)
+                version = parsing.revision(environ, message, self._dispatcher.sdk_server)
         except Refusal as refusal:
             return self.refuse(refusal, self._scope(request, caller, request_id))
         exchange = Exchange(self.runtime, self._seals, request, caller, message, version, accepts)
@@ -85,7 +86,7 @@ class Endpoint:
         if request.method != "POST":
             return {}
         try:
-            return requests.read_message(request, self.runtime.settings.max_body_size)
+            return parsing.read_message(request, self.runtime.settings.max_body_size)
         except Refusal as refusal:  # A bad token is still the first thing that a client hears of.
             return refusal.with_traceback(None)
 
@@ -118,7 +119,7 @@ class Endpoint:
         if exchange.request_id is None:
             if exchange.method == "notifications/cancelled":
                 streams.forward_cancellation(exchange)
-            self._kernel.notify(exchange, exchange.method)
+            self._dispatcher.notify(exchange, exchange.method)
             return replies.accepted()
         if (
             exchange.method == "tools/call"
@@ -130,18 +131,18 @@ class Endpoint:
 
     def _respond(self, exchange: Exchange, method: str) -> Reply | Events:
         try:
-            reply = self._kernel.respond(exchange, method)
+            reply = self._dispatcher.respond(exchange, method)
         except InputNeeded as needed:
             return streams.converse(exchange, partial(self._attempt, exchange), needed)
         if method == "initialize":
-            reply.headers = (*reply.headers, ("Mcp-Session-Id", exchange.new_session()))
+            reply.headers = (*reply.headers, ("Mcp-Session-Id", exchange.new_conversation()))
         elif exchange.listening is not None:
             return self._listeners.stream(exchange, exchange.listening)
         return reply
 
     def _stream(self, exchange: Exchange) -> Reply | Events:
         environ = exchange.request.environ
-        if "uwsgi.version" in environ and not requests.is_concurrent(environ):
+        if "uwsgi.version" in environ and not parsing.is_concurrent(environ):
             self.runtime.say_once(_UWSGI_WITHOUT_THREADS)
         events = streams.converse(exchange, partial(self._attempt, exchange))
         if exchange.accepts.stream:
@@ -150,7 +151,7 @@ class Endpoint:
         return last[0] if last and isinstance(last[0], Reply) else replies.accepted()
 
     def _attempt(self, exchange: Exchange, is_anew: bool) -> Reply:
-        respond = partial(self._kernel.respond, exchange, str(exchange.method))
+        respond = partial(self._dispatcher.respond, exchange, str(exchange.method))
         try:
             return exchange.passage.again(exchange, respond) if is_anew else respond()
         except Exception as error:
@@ -168,7 +169,7 @@ class Endpoint:
         access.check_scopes(tool, exchange)
         if exchange.is_modern and tool.has_header_parameters and isinstance(arguments, dict):
             headers = dict(exchange.headers)
-            requests.reject(
+            parsing.reject(
                 sdk.validate_mcp_param_headers(tool.arguments.schema, arguments, headers)
             )
         return tool
@@ -199,7 +200,7 @@ class Endpoint:
         return refusal.reply(scope.request_id)
 
     def _scope(self, request: Request, caller: Caller, request_id: Any) -> Scope:
-        session_id = request.environ.get("HTTP_X_SESSION_ID", "")[: requests.MAX_ID_LENGTH]
+        session_id = request.environ.get("HTTP_X_SESSION_ID", "")[: parsing.MAX_ID_LENGTH]
         return Scope(caller, session_id or None, request_id, self.runtime.logger)
 
     def _is_listening_get(self, request: Request) -> bool:
@@ -207,5 +208,5 @@ class Endpoint:
             request.method == "GET"
             and self.runtime.server.subscriptions
             and "HTTP_MCP_SESSION_ID" in request.environ
-            and requests.is_concurrent(request.environ)
+            and parsing.is_concurrent(request.environ)
         )

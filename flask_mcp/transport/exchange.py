@@ -15,19 +15,19 @@ from flask_mcp import sdk
 from flask_mcp.call.asking import MissingCapability
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.call.scope import Scope
-from flask_mcp.definitions.encoding import digest
 from flask_mcp.definitions.errors import LibraryError, timed_out
 from flask_mcp.definitions.users import Caller
+from flask_mcp.definitions.values.encoding import digest
 from flask_mcp.transport import replies
+from flask_mcp.transport.auth.seals import Seals
 from flask_mcp.transport.channel import Channel
-from flask_mcp.transport.requests import Accepts, is_concurrent
-from flask_mcp.transport.seals import Seals
+from flask_mcp.transport.parsing import Accepts, is_concurrent
 
 T = TypeVar("T")
 
 LEVELS: tuple[str, ...] = get_args(LoggingLevel)
 
-_SESSION_LIFETIME = 90 * 24 * 3600
+_CONVERSATION_LIFETIME = 90 * 24 * 3600
 _FEATURES = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
 
 
@@ -80,16 +80,16 @@ class Exchange(Scope):
         return self.request.headers
 
     @property
-    def mcp_session(self) -> str | None:
+    def conversation_id(self) -> str | None:
         """A 2025 client's `Mcp-Session-Id`."""
         session: str | None = self.request.environ.get("HTTP_MCP_SESSION_ID")
         return None if self.is_modern else session
 
     def topic(self, *parts: Any) -> str:
         """A mailbox topic that only this user, in this session, can name."""
-        return digest(*self.caller.identity, self.mcp_session, *parts)
+        return digest(*self.caller.identity, self.conversation_id, *parts)
 
-    def new_session(self) -> str:
+    def new_conversation(self) -> str:
         """A session id that holds what `initialize` declared, so that no worker has to."""
         if not self.seals.has_key:
             return secrets.token_urlsafe(24)
@@ -99,7 +99,7 @@ class Exchange(Scope):
             for name, parts in _FEATURES.items()
             if isinstance(declared.get(name), dict)
         }
-        return self.seals.seal(kept, ["session", *self.caller.identity], _SESSION_LIFETIME)
+        return self.seals.seal(kept, ["session", *self.caller.identity], _CONVERSATION_LIFETIME)
 
     def progress(
         self, done: float, total: float | None, message: str | None, seconds: float
@@ -150,7 +150,7 @@ class Exchange(Scope):
     def _capabilities(self) -> dict[str, Any]:
         if self.is_modern:
             return dict(self._meta[CLIENT_CAPABILITIES_META_KEY])
-        return self.seals.open(self.mcp_session or "", ["session", *self.caller.identity]) or {}
+        return self.seals.open(self.conversation_id or "", ["session", *self.caller.identity]) or {}
 
     @property
     def _meta(self) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from mcp_types import INVALID_PARAMS
 from flask_mcp import sdk
 from flask_mcp.call.asking import InputNeeded, Question
 from flask_mcp.call.scope import Answer
-from flask_mcp.definitions.encoding import decode, encode
 from flask_mcp.definitions.errors import Cancelled, LibraryError
+from flask_mcp.definitions.values.encoding import decode, encode
 from flask_mcp.transport import replies
 from flask_mcp.transport.channel import Channel
 from flask_mcp.transport.exchange import Exchange
@@ -55,7 +55,7 @@ def ask_on_stream(exchange: Exchange, needed: InputNeeded) -> Generator[bytes, N
     topic = secrets.token_hex(16)
     # The id is sealed, so an answer is known to be this user's before it touches the database.
     waiting = {
-        exchange.seals.seal(topic, _this_session(exchange), settings.answer_timeout): key
+        exchange.seals.seal(topic, _this_conversation(exchange), settings.answer_timeout): key
         for key in needed.questions
     }
     answers: dict[str, Answer] = dict(needed.answers)
@@ -86,7 +86,7 @@ def ask_on_stream(exchange: Exchange, needed: InputNeeded) -> Generator[bytes, N
 
 def forward_answer(exchange: Exchange) -> None:
     """Pass a 2025 client's answer to the worker that is waiting for it."""
-    topic = exchange.seals.open(str(exchange.request_id), _this_session(exchange))
+    topic = exchange.seals.open(str(exchange.request_id), _this_conversation(exchange))
     if topic is None:
         raise replies.Refusal(400, "This answers no open question of this session.")
     mailbox = exchange.runtime.mailbox()
@@ -110,7 +110,7 @@ def _this_call(exchange: Exchange, params: Params) -> list[Any]:
     ]
 
 
-def _this_session(exchange: Exchange) -> list[Any]:
+def _this_conversation(exchange: Exchange) -> list[Any]:
     return ["question", exchange.topic()]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from mcp_types import INVALID_REQUEST
 
-from flask_mcp.definitions.encoding import encode
+from flask_mcp.definitions.values.encoding import encode
 
 HEARTBEAT = b": alive\n\n"
 

@@ -64,7 +64,7 @@ def _converse(
 def forward_cancellation(exchange: Exchange) -> None:
     """Pass a 2025 client's `notifications/cancelled` to the worker that runs the call."""
     request_id = exchange.params.get("requestId")
-    if exchange.mcp_session is None or type(request_id) not in (int, str):
+    if exchange.conversation_id is None or type(request_id) not in (int, str):
         return
     mailbox, topic = exchange.runtime.mailbox(), exchange.topic("cancel", request_id)
     try:
@@ -112,7 +112,7 @@ def _beside(
 @contextmanager
 def _cancellable(exchange: Exchange) -> Iterator[Cancellation]:
     cancellation = exchange.cancellation = Cancellation()
-    if exchange.mcp_session is None:
+    if exchange.conversation_id is None:
         yield cancellation
         return
     mailbox, topic = exchange.runtime.mailbox(), exchange.topic("cancel", exchange.request_id)

@@ -17,7 +17,7 @@ import psutil
 from flask import Flask
 
 from flask_mcp import MCP, Context, User
-from flask_mcp.services.knowledge.search import Search
+from flask_mcp.features.knowledge.search import Search
 from tests.benchmarks.load import print_table
 
 SIZES = [int(size) for size in os.environ.get("PASSAGES", "10000 100000").split()]

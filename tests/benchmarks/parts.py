@@ -12,10 +12,10 @@ from flask import Flask
 from werkzeug.test import EnvironBuilder
 
 from flask_mcp.call import pipeline
-from flask_mcp.definitions.plain_types import Plain
-from flask_mcp.definitions.results import ToolEncoder
+from flask_mcp.definitions.values.plain_types import Plain
+from flask_mcp.definitions.values.results import ToolEncoder
+from flask_mcp.transport.bridge.runner import Runner
 from flask_mcp.transport.endpoint import Endpoint
-from flask_mcp.transport.runner import Runner
 from tests.benchmarks.against_peers import WORK
 from tests.benchmarks.load import headers_and_body, print_table
 from tests.support.wire import Wire

@@ -2,7 +2,9 @@
 
 from flask.cli import AppGroup
 
-from flask_mcp.adapters.cli import calls, check, database, knowledge, secrets
+from flask_mcp.adapters.cli import calls, check, database
+from flask_mcp.features.knowledge import commands as knowledge
+from flask_mcp.features.secrets import commands as secrets
 
 commands = AppGroup("mcp", help="Inspect, call and look after the app's MCP server.")
 for _command in (

@@ -11,10 +11,10 @@ from flask_mcp.adapters.cli.common import Command, print_table, with_mount
 from flask_mcp.adapters.mount import Mount
 from flask_mcp.adapters.testing import Json, TestClient
 from flask_mcp.call.scope import StandIns
-from flask_mcp.definitions.encoding import decode
 from flask_mcp.definitions.operations import Kind
 from flask_mcp.definitions.users import Caller, User
-from flask_mcp.transport import listings
+from flask_mcp.definitions.values.encoding import decode
+from flask_mcp.transport.methods import listings
 
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print the protocol's JSON.")
 

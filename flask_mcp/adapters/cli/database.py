@@ -6,7 +6,7 @@ import click
 
 from flask_mcp.adapters.cli.common import LONG_ENOUGH, with_runtime
 from flask_mcp.call.runtime import Runtime
-from flask_mcp.services import idempotency
+from flask_mcp.features.idempotency import records as idempotency
 from flask_mcp.services.database import migrations
 
 
@@ -42,8 +42,8 @@ def prune(runtime: Runtime) -> None:
 
 
 def components(runtime: Runtime) -> dict[str, Sequence[migrations.Step]]:
-    if not any(operation.powers.scopes for operation in runtime.server.catalog):
+    if not any(operation.powers.permits for operation in runtime.server.catalog):
         return {"core": migrations.CORE}
-    from flask_mcp.services.knowledge.tables import STEPS
+    from flask_mcp.features.knowledge.tables import STEPS
 
     return {"core": migrations.CORE, "knowledge": STEPS}

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from flask_mcp.definitions.operations import Operation
-from flask_mcp.definitions.server import Server
+from flask_mcp.definitions.server import ServerDefinition
 from flask_mcp.definitions.settings import Settings
 from flask_mcp.services.database import alembic, orms, sources
 from flask_mcp.services.database.orms import ORM, Notes, Visit
@@ -35,7 +35,7 @@ class Database:
     `MCP_DATABASE_URL`, or on an ORM that the app has. Every ORM joins each call in any case.
     """
 
-    def __init__(self, server: Server, settings: Settings, host: Host) -> None:
+    def __init__(self, server: ServerDefinition, settings: Settings, host: Host) -> None:
         self.host = host
         self._server = server
         self._settings = settings
@@ -101,7 +101,7 @@ class Database:
         if not (operation.demands_atomic or operation.isolation or operation.idempotency_key):
             return
         found = [orm for orm in self._find_orms() if orm.drivers()]
-        is_keyed = operation.idempotency_key and self._server.session is not None
+        is_keyed = operation.idempotency_key and self._server.orm_session is not None
         asked = operation.demands_atomic or operation.isolation or is_keyed
         if asked and not all(each.can_defer_commits for orm in found for each in orm.drivers()):
             yield (
@@ -115,7 +115,11 @@ class Database:
                 yield f"{operation.name} has an idempotency key. {sources.NEEDS_A_HOME}"
 
     def _find_orms(self) -> list[ORM]:
-        session = self._server.session if self._server.session is not None else self.host.session()
+        session = (
+            self._server.orm_session
+            if self._server.orm_session is not None
+            else self.host.session()
+        )
         notes: Notes = self.host.notes
         found = [None if session is None else orms.of_session(session, self._settings, notes)]
         return [each for each in (*found, orms.of_django(self._settings)) if each is not None]
@@ -123,7 +127,7 @@ class Database:
     def _choose_for_ctx_db(self, found: list[ORM]) -> ORM | None:
         if self._server.connection_loader is not None or not found:
             return None
-        if self._address is None or self._server.session is not None:
+        if self._address is None or self._server.orm_session is not None:
             return found[0]
         # SQLite has one writer, so two transactions on one file would wait for each other.
         ours = self._address.sqlite_file

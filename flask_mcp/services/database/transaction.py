@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from flask_mcp.concurrency import at_home
+from flask_mcp.concurrency import on_the_hub
 from flask_mcp.services.database import drivers, failures
 from flask_mcp.services.database.drivers import Driver
 from flask_mcp.services.database.guard import ConnectionGuard
@@ -49,7 +49,7 @@ def _in_turn(
 
     @wraps(method)
     def run(self: "Transaction", /, *args: Any) -> T:
-        return at_home(locked, self, *args)
+        return on_the_hub(locked, self, *args)
 
     return cast(Callable[Concatenate["Transaction", P], T], run)
 

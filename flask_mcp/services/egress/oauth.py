@@ -11,9 +11,9 @@ from urllib.parse import parse_qsl, quote
 
 import httpx2
 
-from flask_mcp.definitions.encoding import digest
 from flask_mcp.definitions.errors import LibraryError
 from flask_mcp.definitions.powers import OAuth2ClientCredentials
+from flask_mcp.definitions.values.encoding import digest
 
 RENEW_EARLY = 60
 _USUAL_LIFETIME = 3600  # for an endpoint that does not say; a 401 renews the token anyway

@@ -6,9 +6,9 @@ from typing import Any
 import httpx2
 from pydantic import ValidationError
 
-from flask_mcp.definitions.arguments import problems_in
-from flask_mcp.definitions.core_schemas import adapter_for
 from flask_mcp.definitions.errors import LibraryError, ToolError
+from flask_mcp.definitions.schemas.arguments import problems_in
+from flask_mcp.definitions.schemas.core_schemas import adapter_for
 
 ErrorMap = Callable[[httpx2.Response, str], ToolError | None]
 

@@ -8,7 +8,7 @@ from typing import Any
 from django.apps import apps
 from django.db import DEFAULT_DB_ALIAS, connections
 
-from flask_mcp.concurrency import at_home, outside_any_loop
+from flask_mcp.concurrency import on_the_hub, outside_any_loop
 from flask_mcp.definitions.settings import Settings
 from flask_mcp.services.database import drivers, sources
 from flask_mcp.services.database.drivers import Driver
@@ -98,7 +98,7 @@ class DjangoLink:
 
     def take(self, alias: str) -> Transaction:
         if alias not in self._transactions:
-            at_home(self._take, alias)
+            on_the_hub(self._take, alias)
         return self._transactions[alias]
 
     def flush(self) -> None:

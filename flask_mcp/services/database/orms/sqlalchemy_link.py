@@ -15,7 +15,7 @@ from sqlalchemy import event
 from sqlalchemy.engine import Connection
 from sqlalchemy.orm import Session
 
-from flask_mcp.concurrency import at_home
+from flask_mcp.concurrency import on_the_hub
 from flask_mcp.services.database import drivers
 from flask_mcp.services.database.orms.listeners import Commits
 from flask_mcp.services.database.sources import Lease
@@ -211,7 +211,7 @@ class SessionLink:
         return self._guarded(usual(*args, **kwargs))
 
     def _guarded(self, bind: Any) -> Any:
-        held = self._held.get(bind.engine.pool) or at_home(self._hold, bind)
+        held = self._held.get(bind.engine.pool) or on_the_hub(self._hold, bind)
         if not held.transaction.is_in_use:
             # on_begin may read the user through this session, but nothing may be written before it.
             with self._session.no_autoflush:

@@ -1,0 +1,1 @@
+"""The app's own views, as tools."""

@@ -1,0 +1,1 @@
+"""What a function takes, and the JSON Schemas that describe it."""

@@ -1,0 +1,90 @@
+"""Look after the knowledge base."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from flask_mcp.adapters.cli.common import LONG_ENOUGH, Command, print_table, with_runtime
+from flask_mcp.call.runtime import Runtime
+from flask_mcp.definitions.users import Caller, User
+from flask_mcp.definitions.values.encoding import encode
+
+if TYPE_CHECKING:
+    from flask_mcp.features.knowledge.store import Store
+
+
+def _for_one_user(command: Command) -> Command:
+    command = click.option("--tenant", metavar="ID", help="The user's tenant.")(command)
+    return click.option("--user", metavar="ID", required=True)(command)
+
+
+@click.group()
+def knowledge() -> None:
+    """Look after the knowledge base."""
+
+
+@knowledge.command()
+@with_runtime
+def process(runtime: Runtime) -> None:
+    """Download and read the pending files. Safe to run in parallel, and to kill."""
+    counts = runtime.knowledge.process(
+        track=partial(click.progressbar, file=sys.stderr, label="Files")
+    )
+    click.echo(", ".join(f"{count} {status}" for status, count in counts.items()))
+
+
+@knowledge.command()
+@with_runtime
+def reembed(runtime: Runtime) -> None:
+    """Embed every passage with the present model. Searches wait meanwhile."""
+    track = partial(click.progressbar, file=sys.stderr, label="Passages")
+    with runtime.database.own_transaction(seconds=LONG_ENOUGH) as db:
+        count = runtime.knowledge.reembed(db, track)
+    click.echo(f"Embedded {count} passages with {runtime.knowledge.embeddings.name}.")
+
+
+@knowledge.command()
+@click.argument("query")
+@click.option("--limit", default=10)
+@_for_one_user
+@with_runtime
+def search(runtime: Runtime, query: str, limit: int, user: str, tenant: str | None) -> None:
+    """Search one user's documents."""
+    from flask_mcp.features.knowledge.search import Search
+
+    with _store(runtime, user, tenant) as store:
+        hits = Search(store, limit, {}).run(query)
+    rows = [(f"{hit.score:.2f}", hit.document_id, hit.title[:60], hit.passage) for hit in hits]
+    print_table(("Score", "Document", "Title", "Passage"), rows)
+
+
+@knowledge.command()
+@_for_one_user
+@with_runtime
+def export(runtime: Runtime, user: str, tenant: str | None) -> None:
+    """Print one user's documents as JSON lines, with their files in base64."""
+    with _store(runtime, user, tenant) as store:
+        for document in store.export():
+            click.echo(encode(document))
+
+
+@knowledge.command()
+@click.option("--document", metavar="ID", help="Only this one.")
+@click.confirmation_option(prompt="Delete them for good?")
+@_for_one_user
+@with_runtime
+def delete(runtime: Runtime, document: str | None, user: str, tenant: str | None) -> None:
+    """Delete one user's documents."""
+    with _store(runtime, user, tenant) as store:
+        count = store.delete(document)
+    click.echo(f"Deleted {count} documents.")
+
+
+@contextmanager
+def _store(runtime: Runtime, user: str, tenant: str | None) -> Iterator["Store"]:
+    with runtime.database.own_transaction(seconds=LONG_ENOUGH) as db:
+        yield runtime.knowledge.store(Caller(User(user, tenant)), db)

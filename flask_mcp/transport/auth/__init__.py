@@ -1,0 +1,1 @@
+"""Who may send a request: tokens, origins, and the state that clients carry for us."""

@@ -1,0 +1,116 @@
+"""The bearer check, and the rest of what an OAuth resource server owes its clients."""
+
+import logging
+import traceback
+from urllib.parse import quote
+
+from mcp_types import INTERNAL_ERROR
+from werkzeug.wrappers import Request
+
+from flask_mcp.call.runtime import Runtime
+from flask_mcp.definitions.errors import InsufficientScope
+from flask_mcp.definitions.users import ANONYMOUS, Caller
+from flask_mcp.definitions.values.encoding import encode
+from flask_mcp.services.database.failures import is_outage
+from flask_mcp.services.redaction import Redactor
+from flask_mcp.transport.auth.jwt import JWTVerifier
+from flask_mcp.transport.parsing import Environ
+from flask_mcp.transport.replies import JSON_HEADERS, Refusal, Reply
+
+WELL_KNOWN = "/.well-known/oauth-protected-resource"
+
+_URL_PUNCTUATION = ":/[]@!$&'()*+;=%"
+
+
+class Auth:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._server = runtime.server
+
+    def caller(self, request: Request, path: str | None = None) -> Caller:
+        """Whose token the request has. `path` is the endpoint's, if the request is for another."""
+        loader, token = self._server.token_loader, _bearer_token(request.environ)
+        if self._server.public and (loader is None or token is None):
+            return ANONYMOUS
+        if loader is None:
+            fix = "Nothing is served: add a @mcp.token_loader, or pass public=True to MCP."
+            self._runtime.say_once(fix, logging.ERROR)
+            raise self.unauthorized(request, "This server accepts no tokens.", fix, path)
+        if token is None:
+            raise self.unauthorized(
+                request, "A bearer token is required.", _why_none(request), path
+            )
+        try:
+            user, scopes = (
+                loader.verify(token) if isinstance(loader, JWTVerifier) else (loader(token), None)
+            )
+            if user is not None and user is not False:
+                return Caller(user, token, scopes)
+            cause = ""
+        except Exception as error:
+            cause = _without(token, "".join(traceback.format_exception(error)))
+            if is_outage(error):
+                raise _unavailable(cause) from None
+        raise self.unauthorized(request, "The token is not valid.", cause, path)
+
+    def unauthorized(
+        self, request: Request, message: str, cause: str = "", path: str | None = None
+    ) -> Refusal:
+        fields = {"error": "invalid_token"} if _bearer_token(request.environ) else {}
+        return Refusal(
+            401, message, headers=self._challenge(request, fields, path), for_the_log=cause
+        )
+
+    def forbidden(self, request: Request, error: InsufficientScope) -> Refusal:
+        fields = {"error": "insufficient_scope", "scope": error.scopes}
+        return Refusal(403, error.message, headers=self._challenge(request, fields, None))
+
+    def metadata(self, request: Request) -> Reply:
+        """RFC 9728's description of the endpoint, as seen from outside."""
+        scopes = {s for each in self._server.catalog if each.visible is None for s in each.scopes}
+        document = {
+            "resource": _outside_url(request, request.path.removeprefix(WELL_KNOWN)),
+            "resource_name": self._server.name,
+            "authorization_servers": self._runtime.settings.authorization_servers,
+            "bearer_methods_supported": ["header"],
+            **({"scopes_supported": sorted(scopes)} if scopes else {}),
+        }
+        return Reply(encode(document), 200, (*JSON_HEADERS, ("Access-Control-Allow-Origin", "*")))
+
+    def _challenge(
+        self, request: Request, fields: dict[str, str], path: str | None
+    ) -> list[tuple[str, str]]:
+        if self._runtime.settings.authorization_servers:
+            # Below the app's own prefix, as nothing else is sure to be routed to the app.
+            fields["resource_metadata"] = _outside_url(request, WELL_KNOWN + (path or request.path))
+        pairs = [f'{name}="{value}"' for name, value in (fields or {"realm": "mcp"}).items()]
+        return [("WWW-Authenticate", f"Bearer {', '.join(pairs)}")]
+
+
+def _bearer_token(environ: Environ) -> str | None:
+    scheme, _, token = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
+    return (token.strip() or None) if scheme.lower() == "bearer" else None
+
+
+def _outside_url(request: Request, path: str) -> str:
+    url = f"{request.scheme}://{request.host}{request.root_path}{path.rstrip('/')}"
+    return quote(url, safe=_URL_PUNCTUATION)
+
+
+def _why_none(request: Request) -> str:
+    if "mod_wsgi.version" in request.environ:
+        return "mod_wsgi strips the Authorization header unless WSGIPassAuthorization is On."
+    return ""
+
+
+def _unavailable(cause: str) -> Refusal:
+    message = "The token could not be checked just now. Try again."
+    return Refusal(
+        503, message, code=INTERNAL_ERROR, headers=[("Retry-After", "2")], for_the_log=cause
+    )
+
+
+def _without(token: str, text: str) -> str:
+    redactor = Redactor()
+    redactor.add(token)
+    return redactor.text(text)

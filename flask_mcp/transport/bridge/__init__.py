@@ -1,0 +1,1 @@
+"""The bridge from a sync request to the SDK's async kernel."""

@@ -1,0 +1,99 @@
+"""Binds a server's handlers to the SDK's kernel, which dispatches and validates for them."""
+
+from collections.abc import Callable
+from contextvars import copy_context
+from typing import Any
+
+from mcp_types import INVALID_PARAMS, RequestParams
+from pydantic import ValidationError
+
+from flask_mcp import sdk
+from flask_mcp.concurrency import on_the_hub
+from flask_mcp.definitions.operations import Operation
+from flask_mcp.definitions.server import ServerDefinition
+from flask_mcp.transport import replies
+from flask_mcp.transport.bridge.runner import Runner
+from flask_mcp.transport.exchange import Exchange
+from flask_mcp.transport.methods import calls, listings, subscriptions
+from flask_mcp.transport.replies import Refusal, Reply
+
+Handler = Callable[[Exchange, dict[str, Any]], dict[str, Any]]
+
+_RESOURCES: dict[str, Handler] = {
+    "resources/list": listings.resources,
+    "resources/templates/list": listings.templates,
+    "resources/read": calls.read_resource,
+}
+# The SDK advertises what has a handler, so each is added with the first operation of its kind.
+_HANDLERS: dict[str, dict[str, Handler]] = {
+    "tool": {"tools/list": listings.tools, "tools/call": calls.call_tool},
+    "resource": _RESOURCES,
+    "template": _RESOURCES,
+    "prompt": {"prompts/list": listings.prompts, "prompts/get": calls.get_prompt},
+    "completion": {"completion/complete": calls.complete},
+}
+_SUBSCRIPTIONS: dict[str, Handler] = {
+    "subscriptions/listen": subscriptions.listen,
+    "resources/subscribe": subscriptions.subscribe,
+    "resources/unsubscribe": subscriptions.unsubscribe,
+}
+_PLACEHOLDERS = ("content", "contents", "messages", "completion", *listings.FIELDS.values())
+
+
+class _CheckedParams(RequestParams):
+    """The kernel has validated a spec method's params for the revision before it gets here."""
+
+    @classmethod
+    def model_validate(cls, obj: Any, **_: Any) -> Any:
+        return obj
+
+
+class Dispatcher:
+    def __init__(self, server: ServerDefinition, version: str, instructions: str | None) -> None:
+        self.sdk_server = sdk.Server(server.name, version=version, instructions=instructions)
+        self._runner = Runner(self.sdk_server)
+        self.notify = self._runner.notify
+        self._serve(_HANDLERS["tool"] | (_SUBSCRIPTIONS if server.subscriptions else {}))
+        server.catalog.watch(self._serve_kind)
+
+    def respond(self, exchange: Exchange, method: str) -> Reply:
+        """Serve one request. Raises a `Refusal` for a JSON-RPC error."""
+        exchange.encoded = None
+        try:
+            fields = self._runner.request(exchange, method)
+        except sdk.MCPError as error:
+            # A handler's INVALID_PARAMS is an ordinary answer, not a malformed request.
+            is_mapped = exchange.is_modern and error.code != INVALID_PARAMS
+            status = sdk.ERROR_CODE_HTTP_STATUS.get(error.code, 200) if is_mapped else 200
+            raise Refusal(status, error.message, code=error.code, data=error.data) from None
+        except ValidationError as error:
+            where = ".".join(str(part)[:64] for part in error.errors()[0]["loc"][:3])
+            status = 400 if exchange.is_modern else 200
+            raise Refusal(
+                status, f"Invalid request parameters: {where}", code=INVALID_PARAMS
+            ) from None
+        if exchange.encoded is not None:
+            fields = {name: value for name, value in fields.items() if name not in _PLACEHOLDERS}
+        return replies.result(exchange.request_id, fields, exchange.encoded)
+
+    def _serve_kind(self, operation: Operation) -> None:
+        self._serve(_HANDLERS[operation.kind])
+        if operation.stream:
+            self._serve({"logging/setLevel": calls.set_level})
+
+    def _serve(self, methods: dict[str, Handler]) -> None:
+        for method, handler in methods.items():
+            if self.sdk_server.get_request_handler(method) is None:
+                self.sdk_server.add_request_handler(method, _CheckedParams, _as_async(handler))
+                self._runner.trust(method)
+
+
+def _as_async(handler: Handler) -> Any:
+    async def handle(context: sdk.ServerRequestContext[Any, Any], params: Any) -> dict[str, Any]:
+        exchange: Any = context.request
+        if exchange.may_splice:
+            return handler(exchange, params)
+        # Under the developer's async middleware, a plain tool still runs on the request's greenlet.
+        return on_the_hub(copy_context().run, handler, exchange, params)
+
+    return handle

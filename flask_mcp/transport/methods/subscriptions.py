@@ -1,0 +1,170 @@
+"""Change notifications: 2026's `subscriptions/listen`, and 2025's subscriptions and GET stream."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import partial
+from itertools import count
+from typing import Any
+
+from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
+
+from flask_mcp import concurrency, sdk
+from flask_mcp.call import access, announcements, pipeline
+from flask_mcp.definitions.errors import ToolError, Unwind
+from flask_mcp.transport import replies
+from flask_mcp.transport.channel import Channel
+from flask_mcp.transport.exchange import Exchange
+from flask_mcp.transport.parsing import is_concurrent
+from flask_mcp.transport.replies import Events, Refusal
+
+MAX_URIS = 1000
+MAX_URI_LENGTH = 2048
+
+_LISTS = ("tools", "prompts", "resources")
+# On threads, each listener takes one of the few that also serve the app's pages.
+_USUAL_LIMIT = {True: 1000, False: 2}
+
+Params = dict[str, Any]
+
+
+def listen(exchange: Exchange, params: Params) -> Params:
+    asked = params["notifications"]
+    uris = _checked(asked.get("resourceSubscriptions") or ())
+    exchange.listening = Interests(
+        [name for name in _LISTS if asked.get(f"{name}ListChanged")], uris
+    )
+    return {"resultType": "complete", "_meta": {sdk.SUBSCRIPTION_ID_META_KEY: exchange.request_id}}
+
+
+def subscribe(exchange: Exchange, params: Params, wanted: bool = True) -> Params:
+    """Any URI is accepted. Whether its reader may know of it is decided when it changes."""
+    (uri,) = _checked([params["uri"]])
+    if exchange.conversation_id is None:
+        raise sdk.MCPError(INVALID_PARAMS, "A subscription needs the Mcp-Session-Id of initialize")
+    exchange.runtime.mailbox().post(exchange.topic("uris"), {"watch": uri, "on": wanted}, note=uri)
+    return {}
+
+
+def unsubscribe(exchange: Exchange, params: Params) -> Params:
+    return subscribe(exchange, params, wanted=False)
+
+
+class Interests:
+    def __init__(self, lists: Iterable[str] = _LISTS, uris: Iterable[str] = ()) -> None:
+        self.lists = list(lists)
+        self.uris = set(uris)
+
+    def acknowledged(self) -> Params:
+        uris = {"resourceSubscriptions": sorted(self.uris)} if self.uris else {}
+        return {**{f"{name}ListChanged": True for name in self.lists}, **uris}
+
+    def update(self, note: Params) -> None:
+        if not note["on"]:
+            self.uris.discard(note["watch"])
+        elif len(self.uris) < MAX_URIS:
+            self.uris.add(note["watch"])
+
+    def cover(self, change: Params) -> bool:
+        return change["uri"] in self.uris or any(name in self.lists for name in change["lists"])
+
+
+class Listeners:
+    """The open notification streams of one worker."""
+
+    def __init__(self) -> None:
+        self._open: set[int] = set()
+        self._numbers = count()
+
+    def stream(self, exchange: Exchange, interests: Interests) -> Events:
+        number = next(self._numbers)
+        self._open.add(number)
+        try:
+            if refusal := self._refusal(exchange):
+                exchange.logger.warning(f"Refused a listener. {refusal.for_the_log}")
+                yield refusal.reply(exchange.request_id)
+            else:
+                yield from self._relay(exchange, interests)
+        finally:
+            self._open.discard(number)
+
+    def _refusal(self, exchange: Exchange) -> Refusal | None:
+        limit = exchange.runtime.settings.max_listeners or _USUAL_LIMIT[concurrency.under_gevent()]
+        if not exchange.accepts.stream:
+            return Refusal(406, "Listening needs Accept: text/event-stream.")
+        if not is_concurrent(exchange.request.environ):
+            return _unavailable("A sync worker would be held for ever. Use gevent or gthread.")
+        return _unavailable("See MCP_MAX_LISTENERS.") if len(self._open) > limit else None
+
+    def _relay(self, exchange: Exchange, interests: Interests) -> Events:
+        runtime, mailbox = exchange.runtime, exchange.runtime.mailbox()
+        inbox: Channel[Params] = Channel()
+
+        def receive(change: Params) -> None:
+            is_ours = change["tenant"] in (None, exchange.caller.tenant) and interests.cover(change)
+            if is_ours and not inbox.put(change, 0):
+                inbox.close()  # It has fallen too far behind. Its client will listen again.
+
+        exchange.passage.end()
+        with ExitStack() as topics:
+            topics.enter_context(mailbox.receiving(announcements.topic(runtime), receive))
+            if not mailbox.is_working():
+                yield _unavailable("").reply(exchange.request_id)
+                return
+            if exchange.is_modern:
+                fields = {"notifications": interests.acknowledged()}
+                yield _event(exchange, "subscriptions/acknowledged", fields)
+            else:
+                topics.enter_context(mailbox.receiving(exchange.topic("uris"), interests.update))
+                for note in mailbox.notes(exchange.topic("uris")):
+                    interests.update(note)
+                yield replies.HEARTBEAT
+            while (changes := inbox.take(runtime.settings.heartbeat)) or not inbox.is_closed:
+                try:
+                    events = b"".join(_events(exchange, interests, changes))
+                except (
+                    Refusal
+                ):  # A listener may outlive its token, or the rights that its user had.
+                    return
+                yield events or replies.HEARTBEAT
+
+
+def _events(exchange: Exchange, interests: Interests, changes: list[Params]) -> Iterable[bytes]:
+    """Each question of access is a request of its own, which passes through the app's hooks."""
+    again = partial(exchange.passage.again, exchange)
+    lists = [name for name in interests.lists if any(name in each["lists"] for each in changes)]
+    for name in again(lambda: lists) if lists else ():
+        yield _event(exchange, f"{name}/list_changed", {})
+    for uri in dict.fromkeys(change["uri"] for change in changes):
+        if uri in interests.uris and again(partial(_may_read, exchange, uri)):
+            yield _event(exchange, "resources/updated", {"uri": uri})
+
+
+def _may_read(exchange: Exchange, uri: str) -> bool:
+    """Only the resource's own function knows, so it is read as this user."""
+    found = access.find_resource(exchange.runtime.server.catalog, uri, exchange)
+    try:
+        return bool(
+            found and pipeline.run(exchange.runtime, found[0], exchange, found[1], {"uri": uri})
+        )
+    except (ToolError, Unwind):
+        return False
+
+
+def _event(exchange: Exchange, what: str, params: Params) -> bytes:
+    if exchange.is_modern:
+        params["_meta"] = {sdk.SUBSCRIPTION_ID_META_KEY: exchange.request_id}
+    return replies.frame(replies.notification(f"notifications/{what}", params))
+
+
+def _checked(uris: Iterable[str]) -> list[str]:
+    uris = list(uris)
+    if len(uris) > MAX_URIS or any(len(uri) > MAX_URI_LENGTH or "\0" in uri for uri in uris):
+        limits = f"at most {MAX_URIS} URIs, of at most {MAX_URI_LENGTH} characters"
+        raise sdk.MCPError(INVALID_PARAMS, f"Subscribe to {limits}")
+    return uris
+
+
+def _unavailable(cause: str) -> Refusal:
+    return Refusal(
+        503, "This server takes no more listeners now.", code=INTERNAL_ERROR, for_the_log=cause
+    )

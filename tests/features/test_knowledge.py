@@ -1,0 +1,406 @@
+"""The knowledge base, with the real embedding model unless a test needs thousands of vectors."""
+
+import base64
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import httpx2
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import BaseModel
+
+from flask_mcp import Context, ToolError, Toolkit
+from flask_mcp.features.knowledge.passages import PASSAGE_LENGTH, split
+from flask_mcp.services.egress import network
+from tests.support.files import pdf, speech
+from tests.support.processes import environment, eventually, flask, gunicorn
+from tests.support.wire import Wire
+
+BOTH = ["knowledge:search", "knowledge:ingest"]
+NOTES = [
+    {
+        "title": "Pets",
+        "text": "Our puppy chews on the furniture whenever he is left alone.",
+        "author": "Ann",
+    },
+    {"title": "Money", "text": "Quarterly revenue rose sharply, driven by subscriptions."},
+    {"title": "Travel", "text": "The flight to Lisbon was delayed by a thunderstorm."},
+]
+
+
+def random_vectors(texts):
+    return [[each.gauss() for _ in range(16)] for each in map(random.Random, texts)]
+
+
+@pytest.fixture
+def base(mcp, serve, db, driver, request):
+    """Runs a function of `ctx.knowledge` in one of four toolkits."""
+    scopes = {"notes": BOTH, "videos": BOTH, "reader": BOTH[:1], "writer": BOTH[1:], "none": []}
+    held = threading.local()
+    for id, declared in scopes.items():
+
+        def tool(ctx: Context):
+            return {"value": held.body(ctx.knowledge)}
+
+        kit = Toolkit(id, scopes=declared)
+        kit.tool(tool, name="run", description="T.")
+        mcp.register_toolkit(kit)
+    if getattr(request, "param", None) == "random":
+        mcp.embedder("random")(random_vectors)
+    url = db.url_for(driver)
+    wire = serve(mcp, database_url=url, upgrade=True, knowledge_max_file_size=10_000, timeout=120)
+
+    def attempt(body, user="ann", kit="notes"):
+        held.body = body
+        return wire.as_user(user).call(f"{kit}__run")
+
+    def run(body, **who):
+        return attempt(body, **who).value["value"]
+
+    def process(handler):
+        with wire.app.app_context():
+            return mcp.process_knowledge(transport=handler and httpx2.MockTransport(handler))
+
+    return SimpleNamespace(
+        attempt=attempt,
+        run=run,
+        cli=lambda *words, **options: wire.cli("knowledge", *words, **options),
+        process=process,
+        save=lambda documents, **who: run(lambda knowledge: knowledge.ingest(documents), **who),
+        find=lambda query, user="ann", **options: run(
+            lambda k: k.search(query, **options), user=user
+        ),
+    )
+
+
+with_random_vectors = pytest.mark.parametrize("base", ["random"], indirect=True)
+
+
+def titles(hits):
+    return [hit["title"] for hit in hits]
+
+
+def test_a_paraphrase_and_an_exact_number_are_both_found(base):
+    orders = [
+        {"title": f"Order {n}", "text": f"Order ORD-{48200 + n} was shipped today."}
+        for n in range(60)
+    ]
+    filler = "Nothing of note happened in the committee on that day. " * 200
+    assert base.save(
+        [
+            *NOTES,
+            *orders,
+            {"title": "Minutes", "text": f"{filler}\n\nThe roof leaks when it rains."},
+        ]
+    ) == {"ingested": 64}
+    assert titles(base.find("a young dog destroys the sofa"))[0] == "Pets"
+    for query in ("ORD-48237", "48237", "what is the state of my order ord-48237?"):
+        assert titles(base.find(query))[0] == "Order 37"
+    hit, *others = base.find("water comes through the ceiling")
+    assert hit["passage"].endswith("when it rains.") and hit["source"] == "notes"
+    assert len(others) == 9 and hit["score"] > others[0]["score"]
+    assert base.run(lambda k: k.get_document(hit["document_id"]).text).startswith(filler.strip())
+    assert base.find("'; DROP TABLE x; -- & | ! \0") and base.find("the")
+
+
+@with_random_vectors
+def test_scopes_and_ownership(base, log):
+    base.save(NOTES, user="7@a")
+    (id, *_) = [hit["document_id"] for hit in base.find("x", "7@a")]
+    assert base.find("puppy", "7@b") == base.find("puppy", "8@a") == []
+    errors = [
+        base.attempt(lambda k, id=each: k.get_document(id), user="7@b").error
+        for each in (id, "nonsense")
+    ]
+    assert errors[0] == errors[1] and errors[0]["code"] == "NOT_FOUND"
+    assert base.run(lambda k: k.get_document(id).source, user="7@a", kit="reader") == "notes"
+    assert base.run(lambda k: k is None, kit="none")
+    assert (
+        base.attempt(lambda k: k.ingest(NOTES), kit="reader").error
+        and "knowledge:ingest" in log.text
+    )
+    assert (
+        base.attempt(lambda k: k.search("x"), kit="writer").error and "knowledge:search" in log.text
+    )
+
+
+@with_random_vectors
+def test_duplicates_are_updated_within_their_toolkit_and_feed(base):
+    class Page(BaseModel):
+        title: str
+        text: str
+        url: str
+        feed: dict
+
+    def page(title, feed="a", name="A"):
+        return Page(
+            title=title, text=title, url="https://x.example/1", feed={"key": feed, "name": name}
+        )
+
+    base.save([page("first"), page("other feed", "b"), page("second", name="Renamed")])
+    base.save([page("other toolkit")], kit="videos")
+    base.save(
+        [
+            {"title": "old", "text": "same\nwords"},
+            {"title": "new", "text": "\ufeffsame\r\nwords\r\n", "author": "Ann"},
+        ]
+    )
+    assert sorted(titles(base.find("x"))) == ["new", "other feed", "other toolkit", "second"]
+    (hit,) = base.find("x", source="notes", feed="a")
+    assert (hit["passage"], hit["feed"]) == (
+        "second",
+        {"key": "a", "name": "Renamed", "label": None},
+    )
+    assert titles(base.find("x", author="ann")) == ["new"]
+
+
+@with_random_vectors
+@pytest.mark.parametrize(
+    ("document", "cause"),
+    [
+        ({"text": "a"}, "1.title"),
+        ({"title": "a", "text": " "}, "text is required"),
+        ({"title": "a", "text": "a", "source": "videos"}, "1.source"),
+        ({"title": "a", "file_url": "file:///etc/hosts"}, "https://"),
+        ({"title": "a", "text": "a", "feed": {"key": "a"}}, "1.feed.name"),
+    ],
+)
+def test_a_bad_document_is_named_and_nothing_is_saved(base, document, cause):
+    assert cause in base.attempt(lambda k: k.ingest([NOTES[0], document])).error["message"]
+    assert base.find("x") == []
+
+
+@with_random_vectors
+def test_a_failed_tool_saves_nothing(base):
+    def body(knowledge):
+        knowledge.ingest(NOTES)
+        raise ToolError(f"Found {len(knowledge.search('x'))}.")
+
+    assert base.attempt(body).error["message"] == "Found 3." and base.find("x") == []
+
+
+@with_random_vectors
+def test_neither_other_users_nor_filters_nor_one_long_document_starve_the_results(base, db):
+    base.save(({"title": "crowd", "text": f"text {n}"} for n in range(2500)), user="bob")
+    base.save(
+        [{"title": "few", "text": f"mine {n}", "author": "rare"} for n in range(20)], user="bob"
+    )
+    base.save([{"title": "long", "text": "the same again. " * 100_000}, *NOTES])
+    db("ANALYZE")
+    assert titles(base.find("anything", "bob", author="rare", limit=30)) == ["few"] * 20
+    assert len(base.find("anything", "bob", limit=30)) == 30
+    assert sorted(titles(base.find("anything"))) == ["Money", "Pets", "Travel", "long"]
+
+
+def test_passages_cover_any_text():
+    @given(
+        st.lists(st.sampled_from(["word", " ", ". ", "\n\n", "東" * 50, "x" * 900]), max_size=300)
+    )
+    def check(parts):
+        text = "".join(f"{part}{n}" for n, part in enumerate(parts))
+        passages = list(split(text))
+        assert all(len(each) <= PASSAGE_LENGTH and each in text for each in passages)
+        assert all(any(word[-50:] in each for each in passages) for word in text.split())
+        assert sum(map(len, passages)) <= 1.5 * len(text)
+
+    check()
+
+
+@with_random_vectors
+def test_another_model_is_refused_until_all_is_embedded_again(mcp, base, log):
+    base.save(NOTES)
+    mcp._server.embedder = None
+    assert (
+        base.attempt(lambda k: k.search("x")).error
+        and base.attempt(lambda k: k.ingest(NOTES)).error
+    )
+    assert "flask mcp knowledge reembed" in log.text
+    assert "Embedded 3 passages" in base.cli("reembed").output
+    assert titles(base.find("a storm held up the plane"))[0] == "Travel"
+
+
+FILES = {
+    "/a.pdf": httpx2.Response(200, content=pdf("The tenant pays for heating.")),
+    "/text": httpx2.Response(
+        200,
+        content="\ufeffGrüße\r\n".encode("utf-16-le"),
+        headers={"content-type": "Text/Plain; charset=UTF-16LE"},
+    ),
+    "/kept.pdf": httpx2.Response(200, content=b"never read"),
+    "/corrupt.pdf": httpx2.Response(200, content=b"%PDF-1.4 and then nothing"),
+    "/huge.pdf": httpx2.Response(200, content=bytes(10_001)),
+    "/photo.png": httpx2.Response(200, content=b"png"),
+    "/gone": httpx2.Response(404),
+    "/busy": httpx2.Response(503),
+}
+
+
+@with_random_vectors
+def test_each_file_has_its_own_outcome(base):
+    base.save(
+        [
+            {
+                "title": path,
+                "file_url": f"https://files.example{path}",
+                "capture_only": "kept" in path,
+            }
+            for path in FILES
+        ]
+    )
+    assert titles(base.find("kept"))[0] == "/kept.pdf"
+    assert base.process(lambda request: FILES[request.url.path]) == {
+        "ready": 3,
+        "failed": 4,
+        "pending": 1,
+    }
+    saved = {
+        each["title"]: each
+        for each in map(json.loads, base.cli("export", "--user", "ann").output.splitlines())
+    }
+    assert [saved[path]["text"] for path in ("/a.pdf", "/text", "/kept.pdf")] == [
+        "The tenant pays for heating.",
+        "Grüße",
+        "",
+    ]
+    assert base64.b64decode(saved["/kept.pdf"]["file"]) == b"never read"
+    for path, cause in {
+        "/corrupt.pdf": "PDF",
+        "/huge.pdf": "larger",
+        "/photo.png": "image/png",
+        "/gone": "404",
+    }.items():
+        assert saved[path]["status"] == "failed" and cause in saved[path]["error"]
+    assert titles(base.find("heating"))[0] == "/a.pdf"
+    assert [base.process(lambda request: FILES["/busy"])["failed"] for _ in range(4)] == [
+        0,
+        0,
+        0,
+        1,
+    ]
+
+
+@with_random_vectors
+def test_a_file_at_a_private_address_is_not_fetched(base, db, monkeypatch):
+    monkeypatch.setattr(network, "resolve", lambda host, port: ["127.0.0.1"])
+    base.save([{"title": "a", "audio_url": "http://files.example:1/a"}])
+    assert base.cli("process").output.endswith("0 ready, 1 failed, 0 pending\n")
+    assert db("SELECT mime_type, error LIKE '%may not reach%' FROM flask_mcp_documents") == [
+        ("audio/mpeg", True)
+    ]
+
+
+@with_random_vectors
+@pytest.mark.parametrize("driver", ["psycopg2", "psycopg"])
+def test_parallel_runs_share_the_work_and_a_newer_save_wins(base, db):
+    base.save([{"title": "a", "file_url": f"https://files.example/{n}.txt"} for n in range(12)])
+    fetched, both = [], threading.Barrier(2)
+
+    def fetch(request):
+        fetched.append(request.url.path)
+        if len(fetched) <= 2 and both.wait(30):
+            base.save([{"title": "newer", "file_url": str(request.url), "capture_only": True}])
+        return httpx2.Response(200, text="words")
+
+    with ThreadPoolExecutor(2) as pool:
+        counts = list(pool.map(base.process, [fetch] * 2))
+    base.process(fetch)
+    assert len(fetched) == 13 and sum(each["ready"] for each in counts) >= 11
+    assert db(
+        "SELECT title, file_text, count(*) FROM flask_mcp_documents GROUP BY 1, 2 ORDER BY 1"
+    ) == [("a", "words", 11), ("newer", None, 1)]
+
+
+@with_random_vectors
+@pytest.mark.parametrize("driver", ["psycopg2", "psycopg"])
+def test_the_commands_reach_one_user_only(base, db):
+    (
+        base.save([{**NOTES[0], "feed": {"key": 1, "name": "F"}}], user="7@a"),
+        base.save(NOTES, user="7@b"),
+    )
+    assert "Pets" in base.cli("search", "puppy", "--user", "7", "--tenant", "a").output
+    assert base.cli("delete", "--user", "7", "--tenant", "a", input="n").exit_code == 1
+    assert (
+        base.cli("delete", "--user", "7", "--tenant", "a", "--yes").output
+        == "Deleted 1 documents.\n"
+    )
+    assert (
+        base.find("x", "7@a"),
+        len(base.find("x", "7@b")),
+        db("SELECT * FROM flask_mcp_feeds"),
+    ) == ([], 3, [])
+
+
+APP = "tests.apps.reading_room:app"
+
+
+@pytest.fixture
+def room(db, tmp_path):
+    env = {
+        "FLASK_MCP_DATABASE_URL": db.url,
+        "FILES": str(tmp_path),
+        "FLASK_MCP_SPEECH_MODEL": "openai/whisper-tiny",
+    }
+    flask(APP, "mcp", "db", "upgrade", env=env, check=True)
+    with gunicorn(APP, "-k gevent", **env, FLASK_MCP_TIMEOUT="120") as server:
+        yield Wire(server.url), env
+
+
+def test_inference_does_not_stall_the_worker(room, db):
+    wire, _ = room
+    with ThreadPoolExecutor(1) as pool:
+        saving = pool.submit(
+            wire.call, "library__save_text", title="Long", text="Many words. " * 2000
+        )
+        # Between the delete of the old passages and the insert of the new, the model is at work.
+        embedding = "state = 'idle in transaction' AND query LIKE 'DELETE FROM flask_mcp_passages%'"
+        eventually(lambda: db.backends(embedding))
+        assert wire.tools() and db.backends(embedding)
+        assert saving.result().value == {"ingested": 1}
+
+
+def test_a_killed_run_leaves_its_file_to_the_next(room, db, tmp_path):
+    wire, env = room
+    os.mkfifo(tmp_path / "a.pdf")  # Reading it waits for ever.
+    wire.call("library__save_file", title="A", url="https://files.example/a.pdf")
+    command = [sys.executable, "-m", "flask", "--app", APP, "process"]
+    with subprocess.Popen(command, env=environment(**env)) as run:
+        eventually(lambda: db("SELECT 1 FROM flask_mcp_documents WHERE attempts = 1"))
+        run.send_signal(signal.SIGKILL)
+    (tmp_path / "a.pdf").unlink()
+    (tmp_path / "a.pdf").write_bytes(pdf("At last."))
+    assert json.loads(flask(APP, "process", env=env).stdout)["ready"] == 1
+
+
+@pytest.mark.slow
+def test_the_example_finds_text_a_pdf_and_speech_by_paraphrase(room, tmp_path):
+    wire, env = room
+    (tmp_path / "a.pdf").write_bytes(
+        pdf("The tenant must pay the landlord on the first day of each month.")
+    )
+    (tmp_path / "b.wav").write_bytes(
+        speech("The doctor said that you should drink more water and sleep longer.")
+    )
+    (tmp_path / "c.mp3").write_bytes(b"no sound at all")
+    wire.call("library__save_text", title="One", text=NOTES[0]["text"])
+    for title, name in (("Two", "a.pdf"), ("Three", "b.wav"), ("Four", "c.mp3")):
+        wire.call("library__save_file", title=title, url=f"https://files.example/{name}")
+    run = flask(APP, "process", env=env)
+    assert run.stdout == '{"ready": 2, "failed": 1, "pending": 0}\n', run.stderr
+    queries = {
+        "One": "a dog ruins the couch",
+        "Two": "when is the rent due",
+        "Three": "medical advice about rest",
+    }
+    for title, query in queries.items():
+        hit = wire.call("library__search", query=query).value["hits"][0]
+        assert hit["title"] == title
+        assert wire.as_user("bob").call("library__search", query=query).value == {"hits": []}
+        assert wire.as_user("bob").call("library__read", document_id=hit["document_id"]).error
