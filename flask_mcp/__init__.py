@@ -1,5 +1,6 @@
 """Serve Model Context Protocol tools from a Flask or WSGI app."""
 
+from flask_mcp import signals
 from flask_mcp.adapters.extension import MCP
 from flask_mcp.call.context import Context, current_context
 from flask_mcp.definitions.errors import INTERNAL_ERROR, ToolError
@@ -20,4 +21,5 @@ __all__ = [
     "Toolkit",
     "User",
     "current_context",
+    "signals",
 ]

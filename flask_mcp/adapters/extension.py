@@ -13,8 +13,7 @@ from flask_mcp.adapters import mount, responses
 from flask_mcp.adapters.cli import commands
 from flask_mcp.adapters.testing import Answerer, TestClient
 from flask_mcp.adapters.views.expose import ExposedView, ExposeOptions
-from flask_mcp.call import announcements
-from flask_mcp.call.scope import StandIns
+from flask_mcp.call.requester import StandIns
 from flask_mcp.definitions import toolkits
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.powers import APP_TOOLKIT, PowerOptions, Powers
@@ -30,8 +29,9 @@ from flask_mcp.definitions.server import (
 )
 from flask_mcp.definitions.settings import Settings
 from flask_mcp.definitions.users import Caller
+from flask_mcp.features.announcements import Announcements
+from flask_mcp.features.knowledge import Knowledge
 from flask_mcp.services.database import orms
-from flask_mcp.services.egress import sockets
 from flask_mcp.transport.bridge.dispatcher import Dispatcher
 from flask_mcp.transport.replies import Refusal
 
@@ -77,7 +77,6 @@ class MCP(toolkits.Decorators):
             orm_session=session,
             logger=logger,
         )
-        self._server.catalog.watch(_guard_sockets)
         self._dispatcher = Dispatcher(self._server, version, instructions)
         self._exposed: list[ExposedView] = []
         self.blueprint = Blueprint("mcp_" + re.sub(r"\W", "_", name), __name__)
@@ -177,13 +176,14 @@ class MCP(toolkits.Decorators):
             "lists": [name for name, has_changed in changed.items() if has_changed],
             "tenant": None if tenant is None else str(tenant),
         }
-        announcements.announce(self._mount(current_app).runtime, change)
+        self._mount(current_app).runtime.feature(Announcements).announce(change)
 
     def process_knowledge(
         self, *, url: str | None = None, transport: httpx2.BaseTransport | None = None
     ) -> dict[str, int]:
         """Do what `flask mcp knowledge process` does, in an app context. For Celery or cron."""
-        return self._mount(current_app).runtime.on_database(url).knowledge.process(transport)
+        runtime = self._mount(current_app).runtime.on_database(url)
+        return runtime.feature(Knowledge).base.process(transport)
 
     def test_client(
         self,
@@ -215,8 +215,3 @@ class MCP(toolkits.Decorators):
         path = state.url_prefix or self._url or settings.url
         mount.attach(state, path, self._server, self._dispatcher, settings, self._exposed)
         app.cli.add_command(commands)
-
-
-def _guard_sockets(operation: Operation) -> None:
-    if operation.powers.strict_egress:
-        sockets.install_guard()

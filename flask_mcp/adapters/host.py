@@ -4,23 +4,31 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from flask import Flask
-from flask.globals import app_ctx
+from flask import Flask, got_request_exception
 
-from flask_mcp.call.scope import Scope
-from flask_mcp.services.database import Host
+from flask_mcp.adapters import compat
+from flask_mcp.call.requester import Requester
+from flask_mcp.services.host import Host
 
 
 class FlaskHost(Host):
     def __init__(self, app: Flask) -> None:
-        self._app = app
+        self.app = app
 
-    def session(self) -> Any:
-        scoped = getattr(self._app.extensions.get("sqlalchemy"), "session", None)
+    def orm_session(self) -> Any:
+        scoped = getattr(self.app.extensions.get("sqlalchemy"), "session", None)
         return scoped if hasattr(scoped, "registry") else None
 
     def notes(self) -> dict[str, Any]:
-        return vars(app_ctx.g)
+        notes: dict[str, Any] = vars(compat.app_context().g)
+        return notes
+
+    def is_debugging(self) -> bool:
+        return bool(self.app.debug)
+
+    def report(self, exception: BaseException) -> None:
+        app = self.app
+        got_request_exception.send(app, _async_wrapper=app.ensure_sync, exception=exception)
 
 
 def secret_keys(app: Flask) -> list[str | bytes]:
@@ -30,17 +38,16 @@ def secret_keys(app: Flask) -> list[str | bytes]:
 
 def ignore_cookies(app: Flask, request_context: Any) -> None:
     """The token alone decides: the request gets an empty session that is never saved."""
-    name = "_session" if hasattr(request_context, "_session") else "session"  # Flask 3.1.3 on
     null_session = app.session_interface.null_session_class
-    if app.secret_key or not isinstance(getattr(request_context, name), null_session):
-        setattr(request_context, name, _scratch_session(null_session)())
+    if app.secret_key or not isinstance(compat.session_of(request_context), null_session):
+        compat.replace_session(request_context, _scratch_session(null_session)())
 
 
-def show_caller(app: Flask, g: Any, scope: Scope) -> None:
-    user = scope.caller.user
-    g.mcp_user, g.mcp_session_id, g.mcp_logger = user, scope.session_id, scope.logger
+def show_caller(app: Flask, g: Any, requester: Requester) -> None:
+    user = requester.caller.user
+    g.mcp_user, g.mcp_session_id, g.mcp_logger = user, requester.session_id, requester.logger
     if (login_manager := getattr(app, "login_manager", None)) is not None:
-        g._login_user = login_manager.anonymous_user() if user is None else user
+        compat.log_in(g, login_manager.anonymous_user() if user is None else user)
 
 
 def exempt_from_csrf(app: Flask, view: Callable[..., Any]) -> None:

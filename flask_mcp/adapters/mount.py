@@ -8,11 +8,10 @@ from typing import Any
 
 from flask import Flask, Response, after_this_request, has_app_context
 from flask.blueprints import BlueprintSetupState
-from flask.globals import app_ctx, request_ctx
 from werkzeug.routing import Rule
 from werkzeug.wrappers import Request
 
-from flask_mcp.adapters import host, responses
+from flask_mcp.adapters import compat, host, responses
 from flask_mcp.adapters.passage import REPEAT, FlaskPassage, Repeat
 from flask_mcp.adapters.views.expose import ExposedView
 from flask_mcp.adapters.views.subrequest import EXPOSED_CALLER
@@ -21,6 +20,7 @@ from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.server import ServerDefinition
 from flask_mcp.definitions.settings import Settings
 from flask_mcp.definitions.users import Caller
+from flask_mcp.features import FEATURES
 from flask_mcp.services.database.orms import Visit
 from flask_mcp.transport.auth import origins
 from flask_mcp.transport.auth.bearer import WELL_KNOWN
@@ -36,12 +36,10 @@ _HEADERS_OF_A_REFUSAL = ("retry-after", "www-authenticate")
 # All of them, so that a 405 is ours to word, and never the app's HTML page.
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE")
 
-# The real objects, as each use of a proxy costs about a microsecond.
-_request_context: Callable[[], Any] = request_ctx._get_current_object  # type: ignore[attr-defined]
-_app_context: Callable[[], Any] = app_ctx._get_current_object  # type: ignore[attr-defined]
-
 
 class Mount:
+    """Ties an endpoint to one app: it admits requests in a hook, and answers them in a view."""
+
     def __init__(
         self, app: Flask, path: str, endpoint: Endpoint, exposed: list[ExposedView]
     ) -> None:
@@ -64,7 +62,7 @@ class Mount:
 
     def refuse_if_unworkable(self, operation: Operation) -> None:
         if operation.demands_atomic or operation.isolation or operation.idempotency_key:
-            is_inside = has_app_context() and _app_context().app is self._app
+            is_inside = has_app_context() and compat.app_context().app is self._app
             with nullcontext() if is_inside else self._app.app_context():
                 for problem in self.runtime.database.problems_with(operation):
                     raise ValueError(problem)
@@ -75,10 +73,10 @@ class Mount:
 
     def caller(self, request: Request) -> Caller:
         """Whose request this is, also in a view of the app's own."""
-        mount, exchange = getattr(_request_context(), _ADMITTED, (None, None))
+        mount, exchange = getattr(compat.request_context(), _ADMITTED, (None, None))
         known: Caller | None = request.environ.get(EXPOSED_CALLER)
         if mount is self and exchange is not None:
-            known = exchange.caller
+            known = exchange.requester.caller
         return known or self.endpoint.auth.caller(request, self.path)
 
     def admit(self, context: Any) -> Response | None:
@@ -104,7 +102,7 @@ class Mount:
             try:
                 self._check()
             except (LookupError, TypeError, ValueError) as error:
-                exchange.logger.error("The server cannot start: %s", error)
+                exchange.requester.logger.error("The server cannot start: %s", error)
                 refusal = Refusal(500, "The server is not set up correctly. See its log.")
                 return self.respond(request, refusal.reply(exchange.request_id))
         return self.respond(request, self.endpoint.answer(exchange), exchange.passage)
@@ -130,18 +128,18 @@ class Mount:
         exchange = repeat.exchange
         try:
             caller = self.endpoint.identify(context.request, visit, exchange.message)
-            if caller.identity != exchange.caller.identity:
+            if caller.identity != exchange.requester.caller.identity:
                 raise self.endpoint.auth.unauthorized(context.request, "The token is not valid.")
         except Refusal as refusal:
             repeat.error = refusal
             return Response(status=refusal.status)
-        exchange.caller, exchange.visit = caller, visit
+        exchange.requester.caller, exchange.requester.visit = caller, visit
         self._show(context, exchange)
         return None
 
     def _show(self, context: Any, exchange: Exchange) -> None:
         setattr(context, _ADMITTED, (self, exchange))
-        host.show_caller(self._app, _app_context().g, exchange)
+        host.show_caller(self._app, compat.app_context().g, exchange.requester)
 
     def _as_json_rpc(self, exchange: Exchange, response: Any) -> Any:
         """One of the app's own hooks may have answered, with a page that is meant for a browser."""
@@ -173,7 +171,7 @@ class _Gate:
             for mount in self.mounts.values():
                 mount.start()
             self._started_in = os.getpid()
-        context = _request_context()
+        context = compat.request_context()
         rule = context.request.url_rule
         entry = rule and self.entries.get(rule.endpoint)
         return entry(context) if entry else None
@@ -199,7 +197,7 @@ def attach(
         app.extensions["mcp"] = _Gate(app)
     gate: _Gate = app.extensions["mcp"]
     if server.name not in gate.mounts:
-        runtime = Runtime(server, settings, host.FlaskHost(app))
+        runtime = Runtime(server, settings, host.FlaskHost(app), FEATURES)
         endpoint = Endpoint(runtime, dispatcher, lambda: host.secret_keys(app))
         gate.mounts[server.name] = Mount(app, path, endpoint, exposed)
         server.catalog.watch(gate.mounts[server.name].refuse_if_unworkable)
@@ -220,7 +218,7 @@ def attach(
 
 def serve(**url_values: Any) -> Response:
     """The view. By now the gate has admitted the request, and the app's own hooks have run."""
-    context = _request_context()
+    context = compat.request_context()
     mount, exchange = getattr(context, _ADMITTED)
     repeat = context.request.environ.get(REPEAT)
     response: Response = mount.answer(exchange) if repeat is None else repeat.run()
@@ -234,7 +232,7 @@ def _end_with_the_request(app: Flask, context: Any, visit: Visit) -> None:
 
 
 def _end_visit(error: BaseException | None) -> None:
-    if (visit := getattr(_request_context(), _VISIT, None)) is not None:
+    if (visit := getattr(compat.request_context(), _VISIT, None)) is not None:
         visit.end()
 
 

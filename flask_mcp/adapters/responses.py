@@ -13,10 +13,10 @@ from http import HTTPStatus
 from typing import Any, cast
 
 from flask import Flask, Response
-from flask.globals import request_ctx
 from werkzeug.datastructures import Headers as ResponseHeaders
 
 from flask_mcp import concurrency
+from flask_mcp.adapters import compat
 from flask_mcp.adapters.passage import FlaskPassage
 from flask_mcp.transport import replies
 from flask_mcp.transport.replies import Events, Headers, Reply
@@ -89,7 +89,7 @@ class _StreamResponse(OurResponse):
         chunks = _chunks(self.events, partial(_start, start_response, self.headers))
         if _PRIVATE_CONTEXT not in environ:  # Something called the app's insides directly.
             return list(chunks)
-        context = request_ctx._get_current_object()  # type: ignore[attr-defined]
+        context = compat.request_context()
         context.push()
         self.passage.end_request = partial(context.pop, None)
         self.call_on_close(self.passage.end)

@@ -12,10 +12,12 @@ from mcp_types.version import LATEST_MODERN_VERSION
 from werkzeug.test import run_wsgi_app
 
 from flask_mcp import sdk
-from flask_mcp.call.scope import StandIns
+from flask_mcp.call.invocation import Outcome
+from flask_mcp.call.requester import StandIns
 from flask_mcp.definitions.operations import Kind
 from flask_mcp.definitions.values.encoding import decode, encode
 from flask_mcp.transport.endpoint import STAND_INS
+from flask_mcp.transport.exchange import ON_OUTCOME
 from flask_mcp.transport.methods import listings
 from flask_mcp.transport.methods.calls import REPLAYED
 
@@ -32,6 +34,8 @@ class CallResult:
     raw: Json
     """The result as it was on the wire."""
     notifications: list[Json]
+    exception: BaseException | None = None
+    """What the tool raised, which the agent is not shown."""
 
     @property
     def text(self) -> str:
@@ -96,8 +100,10 @@ class TestClient:
 
     def call(self, name: str, /, **arguments: Any) -> CallResult:
         notifications: list[Json] = []
-        result = self._request("tools/call", {"name": name, "arguments": arguments}, notifications)
-        return CallResult(result, notifications)
+        outcomes: list[Outcome] = []
+        params = {"name": name, "arguments": arguments}
+        result = self._request("tools/call", params, notifications, outcomes.append)
+        return CallResult(result, notifications, outcomes[-1].exception if outcomes else None)
 
     def read(self, uri: str) -> Json:
         """A resource's contents: its `text` or `blob`, and its `mimeType`."""
@@ -124,9 +130,11 @@ class TestClient:
                 return found
             params = {"cursor": page["nextCursor"]}
 
-    def _request(self, method: str, params: Json, notifications: list[Json]) -> Json:
+    def _request(
+        self, method: str, params: Json, notifications: list[Json], on_outcome: Any = None
+    ) -> Json:
         for _ in range(_MAX_ROUNDS):
-            *events, reply = self._post(method, params)
+            *events, reply = self._post(method, params, on_outcome)
             notifications += events
             if "error" in reply:
                 raise sdk.MCPError(**reply["error"])
@@ -137,11 +145,12 @@ class TestClient:
             params = {**params, "inputResponses": answers, "requestState": result["requestState"]}
         raise RuntimeError(f"The call still asks for input after {_MAX_ROUNDS} rounds.")
 
-    def _post(self, method: str, params: Json) -> list[Json]:
+    def _post(self, method: str, params: Json, on_outcome: Any) -> list[Json]:
         body = encode(
             {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": self._meta}}
         )
         environ = self._environ | {
+            ON_OUTCOME: on_outcome,
             "wsgi.input": BytesIO(body),
             "CONTENT_LENGTH": str(len(body)),
             "CONTENT_TYPE": "application/json",

@@ -1,1 +1,1 @@
-"""The one pipeline: authorise, validate, begin, run, encode, commit, log."""
+"""One call: an `Invocation` goes in, through a list of steps, and an `Outcome` comes out."""

@@ -1,7 +1,7 @@
 """Questions for the client that read like blocking calls.
 
 An unanswered question unwinds the attempt. The transport gets the answer, and the tool runs again
-from its start, with that answer in its scope.
+from its start, with that answer in its invocation.
 """
 
 from collections import Counter
@@ -13,7 +13,7 @@ import mcp_types as types
 from pydantic import BaseModel, ValidationError
 
 from flask_mcp import sdk
-from flask_mcp.call.scope import Answer, Scope
+from flask_mcp.call.invocation import Answer, Client
 from flask_mcp.definitions.errors import LibraryError, Unwind
 from flask_mcp.definitions.schemas import json_schemas
 from flask_mcp.definitions.schemas.arguments import invalid, problems_in
@@ -76,8 +76,9 @@ class InputNeeded(Unwind):
 class Asker:
     """The questions of one attempt."""
 
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+    def __init__(self, answers: Mapping[str, Answer], client: Client) -> None:
+        self._answers = answers
+        self._client = client
         self._times_asked: Counter[str] = Counter()
         self._used: dict[str, Answer] = {}
         self.unwinding: InputNeeded | None = None
@@ -95,11 +96,11 @@ class Asker:
         for key, question in questions.items():
             if key in self._used:
                 raise ValueError(f"The key {key!r} is used for two questions. Give each its own.")
-            if question.is_answered_by(self._scope.answers.get(key)):
-                self._used[key] = (question.fingerprint, self._scope.answers[key][1])
+            if question.is_answered_by(self._answers.get(key)):
+                self._used[key] = (question.fingerprint, self._answers[key][1])
                 answers[key] = question.read(self._used[key][1])
             else:
-                self._scope.check_can_ask(question.request)
+                self._client.check_can_ask(question.request)
                 unanswered[key] = question
         if unanswered:
             self.unwinding = InputNeeded(unanswered, self._used)

@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, get_args, overload
+from typing import TYPE_CHECKING, Any, Generic, Unpack, cast, get_args, overload
 
 import httpx2
 import mcp_types as types
 from pydantic import BaseModel
+from typing_extensions import TypeVar
 from werkzeug.local import LocalProxy
 
 from flask_mcp.call.asking import Asker, Form, Question
@@ -24,10 +25,14 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
+UserType = TypeVar("UserType", default=Any)
 
 
-class Context(Injected):
-    """Given to any parameter of this type. Helpers reach it as `current_context`."""
+class Context(Injected, Generic[UserType]):
+    """Given to any parameter of this type. Helpers reach it as `current_context`.
+
+    `Context[MyUser]` gives `user` that type.
+    """
 
     __slots__ = ("_call",)
 
@@ -40,22 +45,31 @@ class Context(Injected):
         return self._call.operation.name
 
     @property
-    def user(self) -> Any:
+    def arguments(self) -> dict[str, Any]:
+        """The validated arguments, by name. If they are not valid, this fails the call."""
+        keywords, schema = self._call.keywords, self._call.operation.arguments.schema
+        if len(keywords) == 1 and not keywords.keys() & schema.get("properties", {}).keys():
+            (whole,) = keywords.values()  # The function takes all of `input=` as one value.
+            return dict(whole if isinstance(whole, BaseModel | Mapping) else keywords)
+        return dict(keywords)
+
+    @property
+    def user(self) -> UserType:
         """What the token loader returned. `None` for an anonymous caller of a public server."""
-        return self._call.scope.caller.user
+        return cast(UserType, self._call.requester.caller.user)
 
     @property
     def user_id(self) -> str | None:
-        return self._call.scope.caller.user_id
+        return self._call.requester.caller.user_id
 
     @property
     def tenant(self) -> str | None:
-        return self._call.scope.caller.tenant
+        return self._call.requester.caller.tenant
 
     @property
     def session_id(self) -> str | None:
         """The client's `X-Session-Id` header. A label for logs: the client chooses it."""
-        return self._call.scope.session_id
+        return self._call.requester.session_id
 
     @property
     def db(self) -> "connection":
@@ -73,7 +87,7 @@ class Context(Injected):
 
     @property
     def logger(self) -> logging.LoggerAdapter[logging.Logger]:
-        return self._call.scope.logger
+        return self._call.requester.logger
 
     def log(self, *values: object, **fields: Any) -> None:
         """Log the values at INFO, joined as `print` would, with the fields and the call's own."""
@@ -83,7 +97,7 @@ class Context(Injected):
         """Tell the client how far the tool has come."""
         seconds = self._call.deadline.check()
         if self._streams("progress"):
-            on_the_hub(self._call.scope.progress, done, total, message, seconds)
+            on_the_hub(self._call.client.progress, done, total, message, seconds)
 
     def notify(self, level: types.LoggingLevel, message: Any) -> None:
         """Send the client a log message, if it wants those of this level."""
@@ -91,7 +105,7 @@ class Context(Injected):
             raise ValueError(f"{level!r} is not a level. Use one of: {', '.join(_LEVELS)}.")
         seconds = self._call.deadline.check()
         if self._streams("notify"):
-            on_the_hub(self._call.scope.notify, level, message, seconds)
+            on_the_hub(self._call.client.notify, level, message, seconds)
 
     @overload
     def elicit(
@@ -135,11 +149,11 @@ class Context(Injected):
 
     def secret(self, name: str) -> str | None:
         """A declared secret's value for this caller, or `None` if it is unset."""
-        return self._call.secret(name)
+        return self._call.secrets.get(self._call, name)
 
     def require_secret(self, name: str) -> str:
         """Like `secret`, but fails the call, with the way to set it, if it is unset or empty."""
-        return self._call.require_secret(name)
+        return self._call.secrets.require(self._call, name)
 
     def fetch(
         self, url: str, method: str = "GET", **options: Unpack[FetchOptions]
@@ -191,14 +205,16 @@ class Context(Injected):
         call = self._call
         if not call.operation.powers.permits:
             return None
-        powers, caller = call.operation.powers, call.scope.caller
-        return call.runtime.knowledge.access(powers, caller, call.work.records)
+        feature: Any = call.runtime.features["knowledge"]
+        return cast("Knowledge", feature.access(call))
 
     @property
     def _asker(self) -> Asker:
         if self._call.operation.kind == "completion":
             raise RuntimeError("The protocol lets no completion ask the client anything.")
-        self._call.asker = self._call.asker or Asker(self._call.scope)
+        self._call.asker = self._call.asker or Asker(
+            self._call.invocation.answers, self._call.client
+        )
         return self._call.asker
 
     def _streams(self, method: str) -> bool:

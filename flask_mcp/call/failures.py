@@ -58,7 +58,7 @@ def _known(error: Exception) -> ToolError | None:
 
 def _for_the_agent(error: ToolError, original: Exception, call: Call) -> ToolError:
     """A copy, as the same error may be raised for many users."""
-    redactor = call.scope.redactor
+    redactor = call.requester.redactor
     shown = type(error).__new__(type(error))
     vars(shown).update(vars(error))
     shown.message = redactor.text(str(error.message))

@@ -3,7 +3,7 @@
 import logging
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pythonjsonlogger.msgspec import MsgspecFormatter
@@ -17,7 +17,11 @@ _NO_SECRET_TYPES = (int, float, bool, type(None))
 
 
 class RequestLogger(logging.LoggerAdapter[logging.Logger]):
+    """Adds the request's fields to each record, and takes its secrets out."""
+
     extra: dict[str, Any]
+    overhear: Callable[[int, str, dict[str, Any]], None] | None = None
+    """Is given each line from INFO up, whatever the logger's level."""
 
     def __init__(self, logger: logging.Logger, fields: dict[str, Any], redactor: Redactor) -> None:
         self.logger = logger
@@ -25,11 +29,14 @@ class RequestLogger(logging.LoggerAdapter[logging.Logger]):
         self._redactor = redactor
 
     def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
-        if not self.logger.isEnabledFor(level):
+        overhear = self.overhear if level >= logging.INFO else None
+        if overhear is None and not self.logger.isEnabledFor(level):
             return
         message = self._redactor.text(_formatted(msg, args))
         given = (options.get("extra") or {}).items()
         fields = {f"{k}_" if k in _TAKEN_NAMES else k: self._clean(v) for k, v in given}
+        if overhear is not None:
+            overhear(level, message, fields)
         options["extra"] = fields | self.extra
         options["stacklevel"] = options.get("stacklevel", 1) + 1
         if (error := _exception(options.get("exc_info"))) is not None:
@@ -51,16 +58,16 @@ class RequestLogger(logging.LoggerAdapter[logging.Logger]):
 
 
 class _DefaultHandler(logging.Handler):
-    """JSON lines on stderr, for as long as the app has no handlers of its own."""
+    """Writes to stderr, for as long as the app has no handlers of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_for_people: bool) -> None:
         super().__init__()
-        names = {"levelname": "level", "name": "logger"}
-        self.setFormatter(
-            MsgspecFormatter(
-                "%(levelname)s %(name)s %(message)s", rename_fields=names, timestamp=True
-            )
+        names, shown = (
+            {"levelname": "level", "name": "logger"},
+            "%(levelname)s %(name)s %(message)s",
         )
+        as_json = MsgspecFormatter(shown, rename_fields=names, timestamp=True)
+        self.setFormatter(_ReadableFormatter() if is_for_people else as_json)
 
     def emit(self, record: logging.LogRecord) -> None:
         if not logging.root.handlers and len(library_logger.handlers) == 1:
@@ -70,9 +77,32 @@ class _DefaultHandler(logging.Handler):
                 self.handleError(record)
 
 
-def provide_output() -> None:
+class _ReadableFormatter(logging.Formatter):
+    """A line for a record, and a traceback as Python prints it, but indented below that line."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        message, _, trace = record.getMessage().partition("\nTraceback (")
+        trace = trace and f"Traceback ({trace}"
+        if record.exc_info:
+            trace = self.formatException(record.exc_info)
+        fields = vars(record).items()
+        shown = [f"{k}={v!r}" for k, v in fields if k not in _TAKEN_NAMES and v is not None]
+        line = " ".join([f"[{self.formatTime(record)}] {record.levelname}", message, *shown])
+        return "\n  ".join(map(printable, [line, *trace.splitlines()]))
+
+
+def printable(text: str) -> str:
+    """Escape what could end a line, or steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def provide_output(is_debugging: bool) -> None:
+    """JSON lines for a log collector, or text if a person is likely to read them."""
     if not library_logger.hasHandlers():
-        library_logger.addHandler(_DefaultHandler())
+        is_terminal = getattr(sys.stderr, "isatty", bool)()
+        library_logger.addHandler(_DefaultHandler(is_debugging or is_terminal))
         if library_logger.level == logging.NOTSET and logging.root.level == logging.WARNING:
             library_logger.setLevel(logging.INFO)
 

@@ -1,105 +1,101 @@
-"""What happens inside a call's transaction: small wrappers around the function itself."""
+"""The steps that are the pipeline's own. They are listed among the features, in their places."""
 
-import asyncio
-from collections.abc import Callable, Coroutine
+from contextlib import ExitStack
 from functools import partial
-from types import CoroutineType
-from typing import Any
 
+from flask_mcp.call import access
 from flask_mcp.call.context import active_context
-from flask_mcp.call.runtime import Runtime
+from flask_mcp.call.feature import Feature, Step
 from flask_mcp.call.state import Call
 from flask_mcp.concurrency import native_threads, on_the_hub
-from flask_mcp.definitions.errors import Cancelled, timed_out
 from flask_mcp.definitions.operations import Operation
-from flask_mcp.definitions.values.encoding import digest
-from flask_mcp.features.idempotency import records as idempotency
-from flask_mcp.services.deadline import Deadline
-from flask_mcp.services.egress.sockets import sockets_refused
-
-Step = Callable[[Call], bytes]
+from flask_mcp.services.database.jobs import JobNotSent
 
 
-def compose(operation: Operation, runtime: Runtime) -> Step:
-    """From the outside in: rate limit, validation, idempotency key, socket guard, the function."""
-    step: Step = _execute
-    if operation.powers.strict_egress:
-        step = partial(_without_sockets, step)
-    if operation.idempotency_key:
-        step = partial(_once_per_key, step, operation.idempotency_key)
-    step = partial(_validated, step)
-    if operation.kind == "tool" and (rate := operation.rate_limit or runtime.settings.rate_limit):
-        step = partial(_rate_limited, step, rate)
-    return step
+class Authorisation(Feature):
+    name = "authorisation"
+
+    def wrap(self, operation: Operation, step: Step) -> Step:
+        def authorised(call: Call) -> bytes:
+            access.check_scopes(operation, call.requester)
+            return step(call)
+
+        return authorised if operation.scopes else step
 
 
-def _rate_limited(step: Step, rate: str, call: Call) -> bytes:
-    # Each round of questions has its own allowance, so that asking does not use up the call's.
-    rounds = sum(1 for fingerprint, _ in call.scope.answers.values() if fingerprint)
-    on_the_hub(lambda: call.runtime.rate_limits().count(rate, _per_user_and_tool(call, rounds)))
-    return step(call)
+class RoomForALoop(Feature):
+    """An async tool and its `around_call` hooks run on one thread, with no loop running."""
+
+    name = "room for a loop"
+
+    def wrap(self, operation: Operation, step: Step) -> Step:
+        if not operation.signature.is_async:
+            return step
+        return lambda call: native_threads.run_with_room_for_a_loop(partial(step, call))
 
 
-def _validated(step: Step, call: Call) -> bytes:
-    call.keywords = call.operation.arguments.parse(call.arguments)
-    return step(call)
+class AroundCall(Feature):
+    """The hooks see the outcome, but can neither hide a failure nor undo a commit."""
+
+    name = "around_call"
+
+    def wrap(self, operation: Operation, step: Step) -> Step:
+        hooks = self.runtime.server.around_call  # An app may add to them after the first call.
+        return lambda call: _surrounded(step, call) if hooks else step(call)
 
 
-def _once_per_key(step: Step, argument: str, call: Call) -> bytes:
-    arguments = call.operation.arguments.mended(call.arguments)
-    if arguments.get(argument) in (None, ""):
-        return step(call)
-    key, db = _per_user_and_tool(call, arguments[argument]), call.work.records
-    ttl = call.runtime.settings.idempotency_ttl
-    if (stored := idempotency.claim(db, key, digest(arguments), ttl)) is not None:
-        call.scope.is_replay = True
-        return stored
-    result = step(call)
-    idempotency.store(db, key, result)
-    db.is_safe_to_repeat = True
+class Transactions(Feature):
+    """Joins the app's transactions, and commits once the steps inside have encoded a result."""
+
+    name = "transactions"
+
+    def wrap(self, operation: Operation, step: Step) -> Step:
+        return partial(_committed, step)
+
+
+def _surrounded(step: Step, call: Call) -> bytes:
+    ending: bytes | BaseException = RuntimeError("An around_call hook swallowed another's error.")
+    try:
+        with ExitStack() as hooks:
+            for hook in call.runtime.server.around_call:
+                hooks.enter_context(hook(active_context.get()))
+            try:
+                ending = step(call)
+            except BaseException as error:
+                ending = error
+                raise
+        if isinstance(ending, BaseException):
+            raise ending
+        return ending
+    except Exception:
+        if not isinstance(ending, bytes):
+            raise
+        call.requester.logger.exception("An around_call hook failed after the commit.")
+        return ending
+    finally:
+        del ending  # Its traceback holds this frame, and the cycle would hold the request.
+
+
+def _committed(step: Step, call: Call) -> bytes:
+    work = call.work
+    try:
+        work.join()
+        result = step(call)
+        work.commit()
+    finally:
+        work.close()
+        _run_callbacks(call)
     return result
 
 
-def _without_sockets(step: Step, call: Call) -> bytes:
-    with sockets_refused(call.operation.powers.id):
-        return step(call)
-
-
-def _execute(call: Call) -> bytes:
-    operation, keywords = call.operation, call.keywords
-    if operation.signature.context is not None:
-        # In a copy, as a cycle would keep the request until the garbage collector came by.
-        keywords = {**keywords, operation.signature.context: active_context.get()}
-    try:
-        value = operation.function(**keywords)
-        if isinstance(value, CoroutineType):
-            value = native_threads.run_async(partial(_within, call.deadline, value))
-    except SystemExit as error:  # From old script code. It would end a gevent worker's other calls.
-        raise RuntimeError("The tool called sys.exit().") from error
-    finally:
-        if call.asker is not None and call.asker.unwinding is not None:
-            raise call.asker.unwinding  # even if a bare `except:` caught it
-    call.work.flush()
-    return operation.encoder(value, call.scope.redactor.result, call.params)
-
-
-async def _within(deadline: Deadline, coroutine: Coroutine[Any, Any, Any]) -> Any:
-    loop, task = asyncio.get_running_loop(), asyncio.ensure_future(coroutine)
-    deadline.on_cancel(
-        lambda: task.done() or task.cancelling() or loop.call_soon_threadsafe(task.cancel)
-    )
-    timeout = asyncio.timeout(deadline.check())
-    try:
-        async with timeout:
-            return await task
-    except TimeoutError as error:
-        raise (timed_out() if timeout.expired() else error) from error.__cause__
-    except asyncio.CancelledError as error:
-        if deadline.cancellation is not None and deadline.cancellation.requested:
-            raise Cancelled from None
-        raise RuntimeError("The tool cancelled its own task.") from error
-
-
-def _per_user_and_tool(call: Call, detail: Any) -> str:
-    identity = call.scope.caller.identity
-    return digest(call.runtime.server.name, call.operation.name, *identity, detail)
+def _run_callbacks(call: Call) -> None:
+    lost: JobNotSent | None = None
+    for callback in call.work.callbacks():
+        try:
+            on_the_hub(callback)
+        except JobNotSent as error:
+            lost, call.work.has_kept_writes = error, True
+        except Exception:
+            call.requester.logger.exception("An on_commit callback failed. The call has committed.")
+    if lost is not None:
+        raise lost

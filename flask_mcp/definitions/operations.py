@@ -14,6 +14,13 @@ from flask_mcp.definitions.values.results import Encoder
 from flask_mcp.sdk import UriTemplate
 
 Kind = Literal["tool", "resource", "template", "prompt", "completion"]
+METHODS: dict[Kind, str] = {
+    "tool": "tools/call",
+    "resource": "resources/read",
+    "template": "resources/read",
+    "prompt": "prompts/get",
+    "completion": "completion/complete",
+}
 Function = Callable[..., Any]
 Visible = Callable[[Any], object]
 
@@ -23,6 +30,8 @@ _SCOPE = re.compile(r"[\x21\x23-\x5b\x5d-\x7e]+")  # RFC 6749; a scope goes into
 
 @dataclass(eq=False, kw_only=True)
 class Operation:
+    """A function as it is served: its schemas, its options, and its entry in a list."""
+
     kind: Kind
     name: str
     """What a client asks for it by: a name with its toolkit's prefix, or a URI."""
@@ -45,6 +54,9 @@ class Operation:
     visible: Visible | None = None
     rate_limit: str | None = None
     idempotency_key: str | None = None
+    aliases: dict[str, str] = field(default_factory=dict)
+    """For each field of `input=` that clients know by another name, that name."""
+    log_arguments: bool = False
     has_header_parameters: bool = False
     template: UriTemplate | None = None
 

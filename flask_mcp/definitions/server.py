@@ -20,6 +20,8 @@ ErrorHandler = Callable[[Any], ToolError | None]
 
 @dataclass(eq=False, kw_only=True)
 class ServerDefinition:
+    """Its catalog, its hooks and its options. One may be served by several apps."""
+
     name: str
     public: bool = False
     subscriptions: bool = False

@@ -43,8 +43,11 @@ class Settings(BaseModel):
     fetch_max_size: Count = 10 * MIB
 
     rate_limit: str | None = None
-    rate_limit_storage: str = Field("memory://", repr=False)
+    rate_limit_storage: str | None = Field(None, repr=False)
     idempotency_ttl: Seconds = 7 * 24 * 3600
+
+    call_log: bool = False
+    call_log_ttl: Seconds = 30 * 24 * 3600
 
     knowledge_model: str = USUAL_EMBEDDING_MODEL
     knowledge_max_file_size: Count = 100 * MIB

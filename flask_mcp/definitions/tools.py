@@ -36,6 +36,7 @@ class CommonOptions(TypedDict, total=False):
     timeout: float | None
     scopes: Collection[str] | None
     visible: Visible | None
+    log_arguments: bool
 
 
 class ToolOptions(CommonOptions, total=False):
@@ -89,6 +90,7 @@ def compile_tool(function: Function, powers: Powers, options: ToolOptions) -> Op
         stream=options.get("stream", False),
         rate_limit=rate,
         idempotency_key=key,
+        aliases=_aliases(options.get("input")) if key else {},
         has_header_parameters=bool(sdk.x_mcp_header_map(arguments.schema)),
         **common,
     )
@@ -108,6 +110,7 @@ def common_fields(
         "timeout": options.get("timeout"),
         "scopes": scope_set(options.get("scopes")),
         "visible": options.get("visible"),
+        "log_arguments": options.get("log_arguments", False),
     }
 
 
@@ -128,6 +131,11 @@ def _annotations(options: ToolOptions, powers: Powers) -> dict[str, Any]:
     if explicit.get("readOnlyHint", not writes):
         return {"readOnlyHint": True, "destructiveHint": False, "openWorldHint": False, **explicit}
     return {"readOnlyHint": False, **explicit}
+
+
+def _aliases(declared: Any) -> dict[str, str]:
+    fields = getattr(declared, "model_fields", {}).items()
+    return {n: f.validation_alias for n, f in fields if isinstance(f.validation_alias, str)}
 
 
 def _isolation(signature: Signature, given: str | None) -> str | None:

@@ -89,7 +89,7 @@ class PostgresMailbox(Mailbox):
     def __init__(self, database: Database, settings: Settings, logger: logging.Logger) -> None:
         super().__init__()
         # Settled now, as listeners and the reader work outside any app context.
-        self._transaction = partial(own_transaction, database.home(), settings.timeout)
+        self._transaction = partial(own_transaction, database.home(shared=True), settings.timeout)
         url = settings.listen_url
         self._address: Any = sources.address_of(url) if url else database.home_address
         self._logger = logger

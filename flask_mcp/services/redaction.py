@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from flask_mcp.definitions.values.encoding import decode, encode, map_strings
@@ -96,3 +97,36 @@ def _any_form(character: str) -> str:
         escaped.append(r"\+|%2b")
     backslashes = r"\\{0,7}" if character in "\"'/\\" else ""
     return f"(?:(?i:{'|'.join(escaped)})|{backslashes}{re.escape(character)})"
+
+
+def without_secret_fields(value: Any, schema: Any, root: Any = None) -> Any:
+    """Redact what a JSON Schema marks as a secret, as pydantic's does for a `SecretStr`."""
+    root = root or schema
+    options = list(_alternatives(schema, root))
+    if any(each.get("writeOnly") or each.get("format") == "password" for each in options):
+        return MARKER
+    if isinstance(value, dict):
+        return {
+            name: without_secret_fields(item, {"anyOf": [_field(o, name) for o in options]}, root)
+            for name, item in value.items()
+        }
+    items = {"anyOf": [each["items"] for each in options if "items" in each]}
+    if isinstance(value, list):
+        return [without_secret_fields(item, items, root) for item in value]
+    if isinstance(value, str) and (items["anyOf"] or any("properties" in o for o in options)):
+        with suppress(ValueError):  # Some clients send an object or a list as its JSON.
+            if isinstance(inner := decode(value), dict | list):
+                return without_secret_fields(inner, schema, root)
+    return value
+
+
+def _field(schema: dict[str, Any], name: str) -> Any:
+    return schema.get("properties", {}).get(name, schema.get("additionalProperties"))
+
+
+def _alternatives(schema: Any, root: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    if isinstance(schema, dict):
+        yield schema
+        target = root.get("$defs", {}).get(schema.get("$ref", "").removeprefix("#/$defs/"))
+        for each in (target, *(o for k in ("anyOf", "oneOf", "allOf") for o in schema.get(k, ()))):
+            yield from _alternatives(each, root)

@@ -1,6 +1,5 @@
 """The MCP endpoint of one app: admit a request, then answer it."""
 
-import logging
 from collections import deque
 from functools import partial
 from typing import Any
@@ -12,17 +11,20 @@ from werkzeug.wrappers import Request
 from flask_mcp import sdk
 from flask_mcp.call import access
 from flask_mcp.call.asking import InputNeeded
+from flask_mcp.call.invocation import Outcome
+from flask_mcp.call.requester import NO_STAND_INS, Requester
 from flask_mcp.call.runtime import Runtime
-from flask_mcp.call.scope import NO_STAND_INS, Scope
-from flask_mcp.definitions.errors import InsufficientScope, Unauthorized
+from flask_mcp.definitions.errors import InsufficientScope, ToolError, Unauthorized
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.users import ANONYMOUS, Caller
 from flask_mcp.services.database.orms import Visit
-from flask_mcp.transport import parsing, questions, replies, streams
+from flask_mcp.transport import endings, eras, parsing, questions, replies, streams
 from flask_mcp.transport.auth import origins
 from flask_mcp.transport.auth.bearer import Auth
 from flask_mcp.transport.auth.seals import Keys, Seals
+from flask_mcp.transport.bridge.dispatch import Dispatch
 from flask_mcp.transport.bridge.dispatcher import Dispatcher
+from flask_mcp.transport.client import HTTPClient
 from flask_mcp.transport.exchange import Exchange
 from flask_mcp.transport.methods.subscriptions import Interests, Listeners
 from flask_mcp.transport.replies import Events, Refusal, Reply
@@ -37,6 +39,8 @@ _UWSGI_WITHOUT_THREADS = (
 
 
 class Endpoint:
+    """Streamable HTTP for one server. The app's own hooks run between `admit` and `answer`."""
+
     def __init__(self, runtime: Runtime, dispatcher: Dispatcher, keys: Keys) -> None:
         self.runtime = runtime
         self.auth = Auth(runtime)
@@ -49,6 +53,7 @@ class Endpoint:
     def admit(self, request: Request, visit: Visit) -> Exchange | Reply:
         """Check and authenticate a request. A `Reply` is all that it gets."""
         environ, caller, request_id = request.environ, ANONYMOUS, None
+        message: dict[str, Any] | Refusal = {}
         try:
             if "HTTP_ORIGIN" in environ:
                 self.origins.check(environ)
@@ -67,12 +72,14 @@ class Endpoint:
             if request.method == "POST":
                 request_id = parsing.message_id(message)
                 parsing.check_shape(message)
-                version = parsing.revision(environ, message, self._dispatcher.sdk_server)
+                version = eras.revision(environ, message, self._dispatcher.sdk_server)
         except Refusal as refusal:
-            return self.refuse(refusal, self._scope(request, caller, request_id))
-        exchange = Exchange(self.runtime, self._seals, request, caller, message, version, accepts)
-        exchange.stand_ins, exchange.visit = environ.get(STAND_INS, NO_STAND_INS), visit
-        return exchange
+            requester = self._requester(request, caller, request_id)
+            endings.report_refusal(self.runtime, refusal, requester, message)
+            return refusal.reply(request_id)
+        requester = self._requester(request, caller, request_id)
+        requester.visit = visit
+        return Exchange(self.runtime, self._seals, request, requester, message, version, accepts)
 
     def identify(self, request: Request, visit: Visit, message: object) -> Caller:
         """Run the token loader, whose first query already has the tool's isolation level."""
@@ -110,48 +117,56 @@ class Endpoint:
             return Reply(replies.frame(reply.body), 200, (*replies.STREAM_HEADERS, *extra))
         return reply
 
+    def refuse(self, refusal: Refusal, exchange: Exchange) -> Reply:
+        if not exchange.is_finished:
+            exchange.is_finished = True
+            endings.report_refusal(self.runtime, refusal, exchange.requester, exchange.message)
+        return refusal.reply(exchange.request_id)
+
     def _route(self, exchange: Exchange) -> Reply | Events:
         if not exchange.message:
             return self._listeners.stream(exchange, Interests())
         if exchange.method is None:
             questions.forward_answer(exchange)
             return replies.accepted()
+        dispatch = Dispatch(exchange, HTTPClient(exchange))
         if exchange.request_id is None:
             if exchange.method == "notifications/cancelled":
                 streams.forward_cancellation(exchange)
-            self._dispatcher.notify(exchange, exchange.method)
+            self._dispatcher.notify(dispatch, exchange.method)
             return replies.accepted()
-        if (
-            exchange.method == "tools/call"
-            and (tool := self._checked_tool(exchange))
-            and tool.stream
-        ):
-            return self._stream(exchange)
-        return self._respond(exchange, exchange.method)
+        tool = self._checked_tool(exchange) if exchange.method == "tools/call" else None
+        if tool is not None and tool.stream:
+            return self._stream(exchange, dispatch.client)
+        return self._respond(dispatch, exchange.method)
 
-    def _respond(self, exchange: Exchange, method: str) -> Reply | Events:
+    def _respond(self, dispatch: Dispatch, method: str) -> Reply | Events:
+        exchange, client = dispatch.exchange, dispatch.client
         try:
-            reply = self._dispatcher.respond(exchange, method)
+            reply = self._dispatcher.respond(dispatch, method)
         except InputNeeded as needed:
-            return streams.converse(exchange, partial(self._attempt, exchange), needed)
+            attempt = partial(self._attempt, exchange, client)
+            return streams.converse(exchange, client, attempt, needed)
         if method == "initialize":
             reply.headers = (*reply.headers, ("Mcp-Session-Id", exchange.new_conversation()))
-        elif exchange.listening is not None:
-            return self._listeners.stream(exchange, exchange.listening)
+        elif dispatch.listening is not None:
+            return self._listeners.stream(exchange, dispatch.listening)
         return reply
 
-    def _stream(self, exchange: Exchange) -> Reply | Events:
+    def _stream(self, exchange: Exchange, client: HTTPClient) -> Reply | Events:
         environ = exchange.request.environ
         if "uwsgi.version" in environ and not parsing.is_concurrent(environ):
             self.runtime.say_once(_UWSGI_WITHOUT_THREADS)
-        events = streams.converse(exchange, partial(self._attempt, exchange))
+        events = streams.converse(exchange, client, partial(self._attempt, exchange, client))
         if exchange.accepts.stream:
             return events
         last = deque(events, maxlen=1)
         return last[0] if last and isinstance(last[0], Reply) else replies.accepted()
 
-    def _attempt(self, exchange: Exchange, is_anew: bool) -> Reply:
-        respond = partial(self._dispatcher.respond, exchange, str(exchange.method))
+    def _attempt(self, exchange: Exchange, client: HTTPClient, is_anew: bool) -> Reply:
+        respond = partial(
+            self._dispatcher.respond, Dispatch(exchange, client), str(exchange.method)
+        )
         try:
             return exchange.passage.again(exchange, respond) if is_anew else respond()
         except Exception as error:
@@ -163,15 +178,16 @@ class Endpoint:
         tool = self._tool_named(name)
         if tool is None or not (tool.stream or tool.has_header_parameters):
             return None
-        if not access.is_visible(tool, exchange):
+        if not access.is_visible(tool, exchange.requester):
             return None
-        exchange.logger.extra["tool"] = name
-        access.check_scopes(tool, exchange)
+        try:
+            access.check_scopes(tool, exchange.requester)
+        except ToolError as error:
+            endings.end(exchange, Outcome(error.code, error=error, exception=error))
+            raise
         if exchange.is_modern and tool.has_header_parameters and isinstance(arguments, dict):
-            headers = dict(exchange.headers)
-            parsing.reject(
-                sdk.validate_mcp_param_headers(tool.arguments.schema, arguments, headers)
-            )
+            headers = dict(exchange.request.headers)
+            eras.reject(sdk.validate_mcp_param_headers(tool.arguments.schema, arguments, headers))
         return tool
 
     def _failure(self, exchange: Exchange, error: Exception) -> Reply:
@@ -182,26 +198,25 @@ class Endpoint:
         elif isinstance(error, InsufficientScope):
             refusal = self.auth.forbidden(exchange.request, error)
         else:
-            exchange.logger.error(
-                "A handler failed.", exc_info=error, extra={"outcome": "INTERNAL_ERROR"}
-            )
+            self._report_crash(exchange, error)
             status = 503 if exchange.method is None else 200
             return Refusal(status, "Internal error", code=INTERNAL_ERROR).reply(exchange.request_id)
         return self.refuse(refusal, exchange)
 
-    def refuse(self, refusal: Refusal, scope: Scope) -> Reply:
-        if not scope.is_logged:
-            level = logging.ERROR if refusal.status >= 500 else logging.INFO
-            if refusal.for_the_log:
-                level = max(level, logging.WARNING)
-            fields = {"outcome": "refused", "status": refusal.status, "code": refusal.code}
-            message = f"Refused: {refusal.message!r} {refusal.for_the_log}".rstrip()
-            scope.logger.log(level, message, extra=fields)
-        return refusal.reply(scope.request_id)
+    def _report_crash(self, exchange: Exchange, error: Exception) -> None:
+        """Of a raw handler, a middleware, or a hook before a later attempt."""
+        failure = ToolError("Internal error", code="INTERNAL_ERROR", severity="error")
+        failure.__cause__, was_finished = error, exchange.is_finished
+        endings.end(exchange, Outcome(failure.code, error=failure, exception=error))
+        if was_finished or not exchange.is_finished:  # It was no call's own failure.
+            fields = {"outcome": failure.code}
+            exchange.requester.logger.error("A handler failed.", exc_info=error, extra=fields)
 
-    def _scope(self, request: Request, caller: Caller, request_id: Any) -> Scope:
+    def _requester(self, request: Request, caller: Caller, request_id: Any) -> Requester:
         session_id = request.environ.get("HTTP_X_SESSION_ID", "")[: parsing.MAX_ID_LENGTH]
-        return Scope(caller, session_id or None, request_id, self.runtime.logger)
+        requester = Requester(caller, session_id or None, request_id, self.runtime.logger)
+        requester.stand_ins = request.environ.get(STAND_INS, NO_STAND_INS)
+        return requester
 
     def _is_listening_get(self, request: Request) -> bool:
         return (

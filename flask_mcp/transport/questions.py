@@ -13,43 +13,47 @@ from mcp_types import INVALID_PARAMS
 
 from flask_mcp import sdk
 from flask_mcp.call.asking import InputNeeded, Question
-from flask_mcp.call.scope import Answer
+from flask_mcp.call.invocation import Answer
 from flask_mcp.definitions.errors import Cancelled, LibraryError
 from flask_mcp.definitions.values.encoding import decode, encode
 from flask_mcp.transport import replies
 from flask_mcp.transport.channel import Channel
+from flask_mcp.transport.client import HTTPClient
 from flask_mcp.transport.exchange import Exchange
 
 Params = dict[str, Any]
 
 
-def input_required(exchange: Exchange, params: Params, needed: InputNeeded) -> Params:
+def input_required(exchange: Exchange, needed: InputNeeded) -> Params:
     asked = {key: question.fingerprint for key, question in needed.questions.items()}
     state = [asked, needed.answers]
     seconds = exchange.runtime.settings.answer_timeout
     return {
         "resultType": "input_required",
         "inputRequests": {key: _shown(exchange, each) for key, each in needed.questions.items()},
-        "requestState": exchange.seals.seal(state, _this_call(exchange, params), seconds),
+        "requestState": exchange.seals.seal(state, _this_call(exchange), seconds),
     }
 
 
-def resume(exchange: Exchange, params: Params) -> None:
-    """Give the call the answers of earlier rounds, and those that came with this one."""
+def answers_in(exchange: Exchange) -> dict[str, Answer]:
+    """The answers of earlier rounds, and those that came with this one."""
+    params = exchange.params
     state: Any = [{}, {}]
     if params.get("requestState") is not None:
-        state = exchange.seals.open(params["requestState"], _this_call(exchange, params))
+        state = exchange.seals.open(params["requestState"], _this_call(exchange))
     if state is None:
         raise sdk.MCPError(INVALID_PARAMS, "Invalid or expired requestState")
     asked, earlier = state
     new = {
         key: (asked.get(key), each) for key, each in (params.get("inputResponses") or {}).items()
     }
-    exchange.answers = new | {key: tuple(answer) for key, answer in earlier.items()}
+    return new | {key: tuple(answer) for key, answer in earlier.items()}
 
 
-def ask_on_stream(exchange: Exchange, needed: InputNeeded) -> Generator[bytes, None, None]:
-    """Send the questions to a 2025 client, and wait until `exchange.answers` has its answers."""
+def ask_on_stream(
+    exchange: Exchange, client: HTTPClient, needed: InputNeeded
+) -> Generator[bytes, None, None]:
+    """Send the questions to a 2025 client, and wait until `client.answers` has its answers."""
     settings, mailbox = exchange.runtime.settings, exchange.runtime.mailbox()
     gives_up_at = monotonic() + settings.answer_timeout
     topic = secrets.token_hex(16)
@@ -60,8 +64,8 @@ def ask_on_stream(exchange: Exchange, needed: InputNeeded) -> Generator[bytes, N
     }
     answers: dict[str, Answer] = dict(needed.answers)
     inbox: Channel[Params] = Channel()
-    if exchange.cancellation is not None:
-        exchange.cancellation.on_request(inbox.close)
+    if client.cancellation is not None:
+        client.cancellation.on_request(inbox.close)
     with mailbox.receiving(topic, lambda message: inbox.put(message, 0)):
         if not mailbox.is_working():
             raise _failure("the mailbox is not available. Run `flask mcp db upgrade`", "CANNOT_ASK")
@@ -81,7 +85,7 @@ def ask_on_stream(exchange: Exchange, needed: InputNeeded) -> Generator[bytes, N
                 answers[key] = (needed.questions[key].fingerprint, message["result"])
             if not messages:
                 yield replies.HEARTBEAT
-    exchange.answers = answers
+    client.answers = answers
 
 
 def forward_answer(exchange: Exchange) -> None:
@@ -95,15 +99,16 @@ def forward_answer(exchange: Exchange) -> None:
 
 
 def _shown(exchange: Exchange, question: Question) -> Params:
-    request: Params = decode(exchange.redactor.result(encode(question.request)))
+    request: Params = decode(exchange.requester.redactor.result(encode(question.request)))
     return request
 
 
-def _this_call(exchange: Exchange, params: Params) -> list[Any]:
+def _this_call(exchange: Exchange) -> list[Any]:
+    params = exchange.params
     target = params.get("uri" if exchange.method == "resources/read" else "name")
     return [
         "call",
-        *exchange.caller.identity,
+        *exchange.requester.caller.identity,
         exchange.method,
         target,
         params.get("arguments") or {},
@@ -115,4 +120,6 @@ def _this_conversation(exchange: Exchange) -> list[Any]:
 
 
 def _failure(reason: str, code: str) -> LibraryError:
-    return LibraryError(f"This call has to ask the client something, but {reason}.", code=code)
+    return LibraryError(
+        f"This call has to ask the client something, but {reason}.", code=code, data=reason
+    )

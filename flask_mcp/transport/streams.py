@@ -9,54 +9,68 @@ from mcp_types import INTERNAL_ERROR
 
 from flask_mcp import concurrency
 from flask_mcp.call.asking import InputNeeded
+from flask_mcp.call.invocation import Outcome
 from flask_mcp.definitions.errors import Cancelled, ToolError, envelope
 from flask_mcp.services.deadline import Cancellation
-from flask_mcp.transport import questions, replies
+from flask_mcp.transport import endings, questions, replies
 from flask_mcp.transport.channel import Channel
-from flask_mcp.transport.exchange import LEVELS, Exchange
+from flask_mcp.transport.client import LEVELS, HTTPClient
+from flask_mcp.transport.exchange import Exchange
 from flask_mcp.transport.replies import Events, Refusal, Reply
 
 Attempt = Callable[[bool], Reply]
 """Is told whether it must pass through the app's hooks anew."""
 
 
-def converse(exchange: Exchange, attempt: Attempt, asked: InputNeeded | None = None) -> Events:
+def converse(
+    exchange: Exchange, client: HTTPClient, attempt: Attempt, asked: InputNeeded | None = None
+) -> Events:
     """Run attempts at a call, with its questions in between, until one gives a reply.
 
     A streaming tool starts with no question, and runs beside this generator. A plain tool comes
     here with the question of its first attempt, and runs in place again.
     """
     exchange.runtime.mailbox()  # It is made in the app's context.
-    return _converse(exchange, attempt, asked, exchange.visit.capture())
+    return _converse(exchange, client, attempt, asked, exchange.requester.visit.capture())
 
 
 def _converse(
-    exchange: Exchange, attempt: Attempt, asked: InputNeeded | None, left_by_hooks: list[object]
+    exchange: Exchange,
+    client: HTTPClient,
+    attempt: Attempt,
+    asked: InputNeeded | None,
+    left_by_hooks: list[object],
 ) -> Events:
     runs_beside = asked is None
     # An after_request hook that has ended the transaction has taken the tenant's settings with it.
-    is_anew = not runs_beside or not exchange.visit.can_be_handed_over(left_by_hooks)
+    is_anew = not runs_beside or not exchange.requester.visit.can_be_handed_over(left_by_hooks)
     if is_anew:
         exchange.passage.end()
     try:
-        with _cancellable(exchange) as cancellation:
+        with _cancellable(exchange, client) as cancellation:
             while True:
                 if asked is not None:
-                    yield from questions.ask_on_stream(exchange, asked)
+                    yield from questions.ask_on_stream(exchange, client, asked)
                 run = partial(attempt, is_anew)
                 try:
                     reply = (
-                        (yield from _beside(exchange, run, cancellation)) if runs_beside else run()
+                        (yield from _beside(exchange, client, run, cancellation))
+                        if runs_beside
+                        else run()
                     )
                     break
                 except InputNeeded as needed:
                     asked, is_anew = needed, True
                     exchange.passage.end()
     except Cancelled:
+        endings.end(exchange, Outcome("cancelled"))
         return  # A cancelled request gets no response.
     except ToolError as error:
-        exchange.logger.warning(error.message, extra={"outcome": error.code})
+        endings.end(exchange, Outcome(error.code, error=error))
         reply = _failed(exchange, error)
+    except GeneratorExit:  # The client hung up on a question.
+        endings.end(exchange, Outcome("cancelled"))
+        raise
     exchange.passage.end()
     yield reply
 
@@ -71,14 +85,14 @@ def forward_cancellation(exchange: Exchange) -> None:
         if not mailbox.deliver(topic, None):
             mailbox.post(topic, None)
     except Exception as error:  # A notification has no answer in which to say so.
-        exchange.logger.warning("A cancellation was not passed on: %s", error)
+        exchange.requester.logger.warning("A cancellation was not passed on: %s", error)
 
 
 def _beside(
-    exchange: Exchange, attempt: Callable[[], Reply], cancellation: Cancellation
+    exchange: Exchange, client: HTTPClient, attempt: Callable[[], Reply], cancellation: Cancellation
 ) -> Generator[bytes, None, Reply]:
     channel: Channel[bytes] = Channel()
-    exchange.channel = channel if exchange.accepts.stream else None
+    client.channel = channel if exchange.accepts.stream else None
     outcome: list[Reply | BaseException] = []
 
     def work() -> None:
@@ -110,24 +124,24 @@ def _beside(
 
 
 @contextmanager
-def _cancellable(exchange: Exchange) -> Iterator[Cancellation]:
-    cancellation = exchange.cancellation = Cancellation()
+def _cancellable(exchange: Exchange, client: HTTPClient) -> Iterator[Cancellation]:
+    cancellation = client.cancellation = Cancellation()
     if exchange.conversation_id is None:
         yield cancellation
         return
     mailbox, topic = exchange.runtime.mailbox(), exchange.topic("cancel", exchange.request_id)
     with mailbox.receiving(topic, lambda _: concurrency.spawn(cancellation.request)):
-        _recall_level(exchange)
+        _recall_level(exchange, client)
         yield cancellation
 
 
-def _recall_level(exchange: Exchange) -> None:
+def _recall_level(exchange: Exchange, client: HTTPClient) -> None:
     mailbox = exchange.runtime.mailbox()
     try:
         for level in mailbox.notes(exchange.topic("level")) if mailbox.is_working() else ():
-            exchange.levels = LEVELS[LEVELS.index(level) :]
+            client.levels = LEVELS[LEVELS.index(level) :]
     except Exception as error:  # The call itself may well need no database.
-        exchange.logger.warning("The client's log level is not known: %s", error)
+        exchange.requester.logger.warning("The client's log level is not known: %s", error)
 
 
 def _failed(exchange: Exchange, error: ToolError) -> Reply:

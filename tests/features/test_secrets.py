@@ -101,9 +101,9 @@ def test_upgrades_may_run_at_once(url, tmp_path):
         runs = pool.map(
             lambda _: flask(f"{tmp_path}/app.py", "mcp", "db", "upgrade", "--url", url), range(3)
         )
-    assert sorted(run.stdout for run in runs) == [
-        *["core: already at version 1\n"] * 2,
-        "core: upgraded to version 1\n",
+    assert sorted(run.stdout.splitlines()[0] for run in runs) == [
+        *["core: already at version 1"] * 2,
+        "core: upgraded to version 1",
     ]
 
 

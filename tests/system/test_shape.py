@@ -25,6 +25,7 @@ from tests.support.users import load_user
 PACKAGE, HERE = Path(flask_mcp.__file__).parent, Path(__file__).parents[1]
 LAYERS = [
     "sdk",
+    "signals",
     "concurrency",
     "definitions",
     "services",
@@ -38,8 +39,22 @@ LAYERS = [
 ONLY_IN = {"gevent": {"concurrency"}, "mcp": {"sdk"}, "flask": {"adapters", "wsgi"}}
 
 
+# Each of these is imported by its own modules and no others.
+OWN_MODULES = {
+    "psycopg2": "services/database/drivers/psycopg2",
+    "psycopg": "services/database/drivers/psycopg.",
+    "pymysql": "services/database/drivers/pymysql",
+    "sqlite3": "services/database/drivers/sqlite",
+    "sqlalchemy": "services/database/orms/sqlalchemy",
+    "django": "services/database/orms/django",
+}
+
+
 def imports(file):
-    for node in ast.walk(ast.parse(file.read_text())):
+    """Those that run. One for the type checker alone ties nothing together."""
+    tree = ast.parse(file.read_text())
+    tree.body = [n for n in tree.body if getattr(getattr(n, "test", 0), "id", 0) != "TYPE_CHECKING"]
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (each.name.split(".") for each in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -54,7 +69,23 @@ def test_imports_point_down_and_each_framework_stays_in_its_place():
         for top, *rest in imports(file):
             assert layer in ONLY_IN.get(top, {layer}), (file, top)
             assert top != "flask_mcp" or LAYERS.index(rest[0]) <= LAYERS.index(layer), (file, rest)
+            assert OWN_MODULES.get(top, "") in file.as_posix(), (file, top)
             assert top not in ("mcp", "mcp_types") or not any(part.startswith("_") for part in rest)
+
+
+def test_a_feature_is_known_only_to_the_list():
+    """And to what gives it a public name: the `MCP` object, and the protocol's listeners."""
+    allowed = {
+        "features/__init__.py",
+        "adapters/extension.py",
+        "transport/methods/subscriptions.py",
+    }
+    for file in PACKAGE.rglob("*.py"):
+        path = file.relative_to(PACKAGE)
+        for top, *rest in imports(file):
+            if top == "flask_mcp" and rest[0] == "features" and rest[1] != "FEATURES":
+                is_its_own = path.parts[:2] == ("features", rest[1])
+                assert is_its_own or path.as_posix() in allowed, (file, rest)
 
 
 def parameters(function):

@@ -1,14 +1,22 @@
 """`flask mcp ...`"""
 
-from flask.cli import AppGroup
+import click
+from flask.cli import with_appcontext
 
-from flask_mcp.adapters.cli import calls, check, database
-from flask_mcp.features.knowledge import commands as knowledge
-from flask_mcp.features.secrets import commands as secrets
+from flask_mcp.adapters.cli import calls, check, database, servers
+from flask_mcp.call.commands import CHOOSE_SERVER
+from flask_mcp.features import FEATURES
 
-commands = AppGroup("mcp", help="Inspect, call and look after the app's MCP server.")
+
+@click.group("mcp")
+@with_appcontext
+def commands() -> None:
+    """Inspect, call and look after the app's MCP server."""
+    click.get_current_context().meta[CHOOSE_SERVER] = servers.choose
+
+
 for _command in (
-    *(calls.tools, calls.resources, calls.prompts, calls.call),
-    *(check.check, database.db, secrets.secret, knowledge.knowledge),
+    *(calls.tools, calls.resources, calls.prompts, calls.call, check.check, database.db),
+    *(command for feature in FEATURES for command in feature.commands),
 ):
     commands.add_command(_command)

@@ -7,10 +7,11 @@ from typing import Any
 import click
 from flask import current_app
 
-from flask_mcp.adapters.cli.common import Command, print_table, with_mount
+from flask_mcp.adapters.cli.servers import with_mount
 from flask_mcp.adapters.mount import Mount
 from flask_mcp.adapters.testing import Json, TestClient
-from flask_mcp.call.scope import StandIns
+from flask_mcp.call.commands import Command, print_table
+from flask_mcp.call.requester import StandIns
 from flask_mcp.definitions.operations import Kind
 from flask_mcp.definitions.users import Caller, User
 from flask_mcp.definitions.values.encoding import decode
@@ -110,7 +111,7 @@ def _client(
         raise click.UsageError("Pass either --token, or --user with any --tenant and --scope.")
     caller = Caller(User(user, tenant, scopes)) if user else None
     app = current_app._get_current_object()  # type: ignore[attr-defined]
-    return TestClient(app, mount.path, StandIns(caller), token, None)
+    return TestClient(app, mount.path, StandIns(caller, origin="cli"), token, None)
 
 
 def _all(mount: Mount, kind: Kind) -> list[Json]:

@@ -9,14 +9,11 @@ from typing import Any
 import click
 from flask import current_app
 
-from flask_mcp.adapters.cli.common import with_mount
 from flask_mcp.adapters.cli.database import components
+from flask_mcp.adapters.cli.servers import with_mount
 from flask_mcp.adapters.mount import Mount
 from flask_mcp.call.runtime import Runtime
-from flask_mcp.definitions.users import ANONYMOUS
 from flask_mcp.services.database import migrations
-
-_SHORTEST_GOOD_KEY = 32
 
 
 @click.command()
@@ -28,7 +25,8 @@ def check(mount: Mount, gunicorn: str) -> None:
     """Report unset secrets, pending migrations and risky worker settings."""
     runtime = mount.runtime
     errors = [*_auth(runtime), *mount.problems()]
-    errors += [*(list(_pending(runtime)) or _unset_secrets(runtime))]
+    of_features = (error for each in runtime.features.values() for error in each.errors())
+    errors += list(_pending(runtime)) or of_features
     warnings = [*_settings(runtime), *_workers(runtime, _gunicorn_config(gunicorn))]
     for line in [*(f"error: {e}" for e in errors), *(f"warning: {w}" for w in warnings)]:
         click.echo(line)
@@ -45,38 +43,18 @@ def _auth(runtime: Runtime) -> Iterator[str]:
 def _pending(runtime: Runtime) -> Iterator[str]:
     if not runtime.database.has_home:
         return
+    needed = {name for name, feature in runtime.features.items() if feature.needs_tables()}
     with runtime.database.own_transaction(read_only=True) as db:
         for component, steps in components(runtime).items():
-            if migrations.pending(db, component, steps):
+            if component in {"core", *needed} and migrations.pending(db, component, steps):
                 yield f"The {component} tables have pending migrations. Run: flask mcp db upgrade"
 
 
-def _unset_secrets(runtime: Runtime) -> Iterator[str]:
-    """Those that no caller has. A loader, or a tenant's own vault, cannot be asked from here."""
-    secrets, stored = runtime.secrets, set()
-    if runtime.server.secret_loader or (secrets.vault and not runtime.database.has_home):
-        return
-    if secrets.vault is not None:
-        with runtime.database.own_transaction(read_only=True) as db:
-            stored = {slot[:2] for slot in secrets.vault.slots(db)}
-    for powers in dict.fromkeys(each.powers for each in runtime.server.catalog):
-        for name, value in secrets.load(powers, ANONYMOUS).items():
-            if not value and (powers.id, name) not in stored:
-                command = secrets.how_to_set(powers.id, name)
-                yield f"The secret {name} of {powers.id} is unset. Run: {command}"
-
-
 def _settings(runtime: Runtime) -> Iterator[str]:
-    settings, server = runtime.settings, runtime.server
     if not current_app.secret_key:
         yield "There is no SECRET_KEY, so no tool can ask the user anything."
-    if any(len(key) < _SHORTEST_GOOD_KEY for key in settings.vault_keys[:1]):
-        yield f"The first of MCP_VAULT_KEYS has fewer than {_SHORTEST_GOOD_KEY} characters."
-    is_limited = settings.rate_limit or any(each.rate_limit for each in server.catalog)
-    if is_limited and settings.rate_limit_storage.startswith("memory"):
-        yield "Each worker counts rate limits for itself. Set MCP_RATE_LIMIT_STORAGE."
-    if server.subscriptions and not runtime.database.is_home_postgres:
-        yield "Without PostgreSQL, a change notification reaches only its own worker's listeners."
+    for feature in runtime.features.values():
+        yield from feature.warnings()
 
 
 def _workers(runtime: Runtime, config: Any) -> Iterator[str]:

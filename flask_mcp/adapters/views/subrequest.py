@@ -45,7 +45,7 @@ class ViewCall:
         values = {name: getattr(arguments, name) for name in self.variables}
         rest = self._rest(arguments)
         environ = self._environ(self._path(app, values), rest)
-        scope, base_url = ctx._call.scope, request.url_root
+        scope, base_url = ctx._call.requester, request.url_root
         environ[EXPOSED_CALLER] = scope.caller
         with app.app_context(), app.request_context(environ) as context:
             host.ignore_cookies(app, context)

@@ -3,9 +3,8 @@
 import time
 
 from flask_mcp.definitions.errors import LibraryError
+from flask_mcp.services.database import migrations
 from flask_mcp.services.database.transaction import Transaction
-
-_PRUNE_BATCH = 5000
 
 
 def claim(db: Transaction, key: str, arguments: str, ttl: float) -> bytes | None:
@@ -36,15 +35,18 @@ def claim(db: Transaction, key: str, arguments: str, ttl: float) -> bytes | None
             return bytes(result)
 
 
+def find(db: Transaction, key: str, arguments: str) -> bytes | None:
+    rows = db.query(
+        "SELECT result FROM flask_mcp_idempotency "
+        "WHERE key = %s AND arguments = %s AND expires_at >= %s",
+        (key, arguments, time.time()),
+    )
+    return bytes(rows[0][0]) if rows else None
+
+
 def store(db: Transaction, key: str, result: bytes) -> None:
     db.change("UPDATE flask_mcp_idempotency SET result = %s WHERE key = %s", (result, key))
 
 
 def prune(db: Transaction) -> int:
-    """Delete one batch of expired records."""
-    now = time.time()
-    return db.change(
-        "DELETE FROM flask_mcp_idempotency WHERE expires_at < %s AND key IN "
-        "(SELECT key FROM flask_mcp_idempotency WHERE expires_at < %s LIMIT %s)",
-        (now, now, _PRUNE_BATCH),
-    )
+    return migrations.delete_batch(db, "flask_mcp_idempotency", "key", "expires_at", time.time())

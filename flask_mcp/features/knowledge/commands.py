@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from flask_mcp.adapters.cli.common import LONG_ENOUGH, Command, print_table, with_runtime
+from flask_mcp.call.commands import LONG_ENOUGH, Command, print_table, with_database
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.definitions.users import Caller, User
 from flask_mcp.definitions.values.encoding import encode
 
 if TYPE_CHECKING:
+    from flask_mcp.features.knowledge.base import KnowledgeBase
     from flask_mcp.features.knowledge.store import Store
 
 
@@ -28,30 +29,30 @@ def knowledge() -> None:
 
 
 @knowledge.command()
-@with_runtime
+@with_database
 def process(runtime: Runtime) -> None:
     """Download and read the pending files. Safe to run in parallel, and to kill."""
-    counts = runtime.knowledge.process(
+    counts = _base(runtime).process(
         track=partial(click.progressbar, file=sys.stderr, label="Files")
     )
     click.echo(", ".join(f"{count} {status}" for status, count in counts.items()))
 
 
 @knowledge.command()
-@with_runtime
+@with_database
 def reembed(runtime: Runtime) -> None:
     """Embed every passage with the present model. Searches wait meanwhile."""
     track = partial(click.progressbar, file=sys.stderr, label="Passages")
     with runtime.database.own_transaction(seconds=LONG_ENOUGH) as db:
-        count = runtime.knowledge.reembed(db, track)
-    click.echo(f"Embedded {count} passages with {runtime.knowledge.embeddings.name}.")
+        count = _base(runtime).reembed(db, track)
+    click.echo(f"Embedded {count} passages with {_base(runtime).embeddings.name}.")
 
 
 @knowledge.command()
 @click.argument("query")
 @click.option("--limit", default=10)
 @_for_one_user
-@with_runtime
+@with_database
 def search(runtime: Runtime, query: str, limit: int, user: str, tenant: str | None) -> None:
     """Search one user's documents."""
     from flask_mcp.features.knowledge.search import Search
@@ -64,7 +65,7 @@ def search(runtime: Runtime, query: str, limit: int, user: str, tenant: str | No
 
 @knowledge.command()
 @_for_one_user
-@with_runtime
+@with_database
 def export(runtime: Runtime, user: str, tenant: str | None) -> None:
     """Print one user's documents as JSON lines, with their files in base64."""
     with _store(runtime, user, tenant) as store:
@@ -76,7 +77,7 @@ def export(runtime: Runtime, user: str, tenant: str | None) -> None:
 @click.option("--document", metavar="ID", help="Only this one.")
 @click.confirmation_option(prompt="Delete them for good?")
 @_for_one_user
-@with_runtime
+@with_database
 def delete(runtime: Runtime, document: str | None, user: str, tenant: str | None) -> None:
     """Delete one user's documents."""
     with _store(runtime, user, tenant) as store:
@@ -87,4 +88,10 @@ def delete(runtime: Runtime, document: str | None, user: str, tenant: str | None
 @contextmanager
 def _store(runtime: Runtime, user: str, tenant: str | None) -> Iterator["Store"]:
     with runtime.database.own_transaction(seconds=LONG_ENOUGH) as db:
-        yield runtime.knowledge.store(Caller(User(user, tenant)), db)
+        yield _base(runtime).store(Caller(User(user, tenant)), db)
+
+
+def _base(runtime: Runtime) -> "KnowledgeBase":
+    from flask_mcp.features.knowledge import Knowledge
+
+    return runtime.feature(Knowledge).base

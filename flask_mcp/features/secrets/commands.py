@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from flask_mcp.adapters.cli.common import LONG_ENOUGH, Command, print_table, with_runtime
+from flask_mcp.call.commands import LONG_ENOUGH, Command, print_table, with_database
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.features.secrets.vault import Slot, Vault
 
@@ -25,7 +25,7 @@ def secret() -> None:
 @secret.command("set")
 @_in_a_slot
 @click.option("--from-stdin", is_flag=True, help="Read the value from standard input.")
-@with_runtime
+@with_database
 def set_(
     runtime: Runtime, toolkit: str, name: str, tenant: str, user: str, from_stdin: bool
 ) -> None:
@@ -47,7 +47,7 @@ def set_(
 
 
 @secret.command("list")
-@with_runtime
+@with_database
 def list_(runtime: Runtime) -> None:
     """List the stored secrets, without their values."""
     with runtime.database.own_transaction(read_only=True) as db:
@@ -56,7 +56,7 @@ def list_(runtime: Runtime) -> None:
 
 @secret.command()
 @_in_a_slot
-@with_runtime
+@with_database
 def delete(runtime: Runtime, toolkit: str, name: str, tenant: str, user: str) -> None:
     """Delete one stored secret."""
     with runtime.database.own_transaction() as db:
@@ -66,7 +66,7 @@ def delete(runtime: Runtime, toolkit: str, name: str, tenant: str, user: str) ->
 
 
 @secret.command()
-@with_runtime
+@with_database
 def rotate(runtime: Runtime) -> None:
     """Encrypt every secret under the first of MCP_VAULT_KEYS."""
     with runtime.database.own_transaction(seconds=LONG_ENOUGH) as db:
@@ -75,8 +75,8 @@ def rotate(runtime: Runtime) -> None:
 
 
 def _vault(runtime: Runtime) -> Vault:
-    if runtime.secrets.vault is None:
+    if not runtime.settings.vault_keys:
         raise click.ClickException(
             "There is no vault. Set MCP_VAULT_KEYS to a list of random strings."
         )
-    return runtime.secrets.vault
+    return Vault(runtime.settings.vault_keys)

@@ -12,7 +12,7 @@ from flask_mcp.features.secrets.vault import Vault
 from flask_mcp.services.database import Database
 
 
-class Secrets:
+class Sources:
     def __init__(self, server: ServerDefinition, settings: Settings, database: Database) -> None:
         self._server = server
         self._database = database

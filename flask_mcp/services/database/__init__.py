@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
@@ -11,21 +11,13 @@ from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.server import ServerDefinition
 from flask_mcp.definitions.settings import Settings
 from flask_mcp.services.database import alembic, orms, sources
+from flask_mcp.services.database.drivers.postgres_state import ROLE_AND_PATH
 from flask_mcp.services.database.orms import ORM, Notes, Visit
 from flask_mcp.services.database.sources import Address, Source
 from flask_mcp.services.database.transaction import Transaction, own_transaction
+from flask_mcp.services.host import Host
 
 NO_VISIT = Visit()
-
-
-class Host:
-    """What an adapter knows of the app that it serves."""
-
-    def session(self) -> Any:
-        """The app's scoped session, if it has one that can be found."""
-
-    def notes(self) -> dict[str, Any]:
-        return {}
 
 
 class Database:
@@ -36,7 +28,7 @@ class Database:
     """
 
     def __init__(self, server: ServerDefinition, settings: Settings, host: Host) -> None:
-        self.host = host
+        self._host = host
         self._server = server
         self._settings = settings
         url = settings.database_url
@@ -77,10 +69,26 @@ class Database:
     def visit(self) -> Visit:
         return Visit(self.orms) if self.orms else NO_VISIT
 
-    def home(self) -> Source:
+    def home(self, *, shared: bool = False) -> Source:
+        """A `shared` source serves any thread at any time, so it never stays inside a test."""
         if not self.has_home:
             return sources.no_home
-        return self._pool or self.orms[0].home()
+        return self._pool or self.orms[0].home(shared=shared)
+
+    def is_at_home(self, transaction: Transaction) -> bool:
+        """Whether a transaction is on the home database, as the same user."""
+        if self.is_ctx_db_at_home and self.home_address and self.home_address.is_in_memory:
+            return transaction.driver.place() is None
+        return self.has_home and transaction.driver.place() == self.home_place[0] is not None
+
+    @cached_property
+    def home_place(self) -> tuple[object, Sequence[str] | None]:
+        """Which database that is, and the role and search path that find our tables in it."""
+        if self.home_address is None or self.home_address.sqlite_file is not None:
+            file = self.home_address and self.home_address.sqlite_file
+            return file and os.path.realpath(file), None
+        with own_transaction(self.home(shared=True), self._settings.timeout, read_only=True) as db:
+            return db.begin().place(), tuple(db.query(ROLE_AND_PATH)[0])
 
     def source_for(self, user: Any) -> Source:
         """That of `ctx.db`, where it is not an ORM's."""
@@ -118,9 +126,9 @@ class Database:
         session = (
             self._server.orm_session
             if self._server.orm_session is not None
-            else self.host.session()
+            else self._host.orm_session()
         )
-        notes: Notes = self.host.notes
+        notes: Notes = self._host.notes
         found = [None if session is None else orms.of_session(session, self._settings, notes)]
         return [each for each in (*found, orms.of_django(self._settings)) if each is not None]
 

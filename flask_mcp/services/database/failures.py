@@ -3,6 +3,10 @@
 from flask_mcp.definitions.errors import LibraryError, timed_out
 from flask_mcp.services.database import drivers
 
+# Drivers, pools and the clients of Redis and HTTP each have classes of their own, by these names.
+_OUTAGES = {"OperationalError", "InterfaceError", "PoolError", "PoolTimeout", "TransportError"}
+_OUTAGES |= {"ConnectionError", "ConnectionFailure", "TimeoutError", "Timeout"}
+_LONGEST_CHAIN = 5
 _HINTS = {
     "read only": "It wrote in a read-only transaction. "
     "Declare a tool that writes with mutating=True.",
@@ -49,12 +53,18 @@ def hint(error: BaseException) -> str | None:
     return _HINTS.get(failure or "")
 
 
+def is_missing_table(error: BaseException) -> bool:
+    return drivers.failure_of(unwrapped(error)) == "no table"
+
+
 def is_outage(error: BaseException) -> bool:
     """Whether a token loader failed for want of a service, and not because of the token."""
-    # Each driver and ORM has its own classes of the names that PEP 249 gives them.
-    names = {kind.__name__ for kind in type(error).__mro__}
-    by_name = names & {"OperationalError", "InterfaceError", "PoolError"}
-    return bool(by_name) or isinstance(unwrapped(error), OSError) or _is_pool_timeout(error)
+    seen: BaseException | None = error
+    for _ in range(_LONGEST_CHAIN):
+        if isinstance(seen, OSError) or _OUTAGES & {kind.__name__ for kind in type(seen).__mro__}:
+            return True
+        seen = seen and seen.__cause__
+    return False
 
 
 def is_database_error(error: BaseException) -> bool:

@@ -116,6 +116,11 @@ class _GuardedCursor:
         return self._guard._transaction.run_sql(self, query, rows, run)
 
 
+def unguarded(connection: Any) -> Any:
+    is_guard = isinstance(connection, ConnectionGuard)
+    return connection._transaction.driver.connection if is_guard else connection
+
+
 @cache
 def _guarded_cursor(usual: type) -> type:
     return type(usual.__name__, (_GuardedCursor, usual), {})

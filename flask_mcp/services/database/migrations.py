@@ -84,3 +84,11 @@ def upgrade(db: Transaction, component: str, steps: Sequence[Step]) -> range:
             db.query(statement)
         db.query("INSERT INTO flask_mcp_versions VALUES (%s, %s)", (component, version))
     return versions
+
+
+def delete_batch(db: Transaction, table: str, key: str, column: str, before: float) -> int:
+    """Delete some rows whose time is before `before`: few enough that no call waits for long."""
+    expired = f"FROM {table} WHERE {column} < %s"
+    return db.change(
+        f"DELETE {expired} AND ({key}) IN (SELECT {key} {expired} LIMIT 5000)", (before, before)
+    )

@@ -13,6 +13,7 @@ from flask_mcp.definitions.errors import Unauthorized
 from flask_mcp.definitions.settings import Settings
 from flask_mcp.services.database import drivers
 from flask_mcp.services.database.drivers import Driver
+from flask_mcp.services.database.guard import unguarded
 from flask_mcp.services.database.pool import Pool
 from flask_mcp.services.deadline import Deadline
 
@@ -51,6 +52,10 @@ class Address(NamedTuple):
     connect: Callable[[float], Any]
     sqlite_file: str | None = None
 
+    @property
+    def is_in_memory(self) -> bool:
+        return any(word in (self.sqlite_file or "") for word in (":memory:", "mode=memory"))
+
 
 def nowhere(deadline: Deadline) -> Lease:
     raise RuntimeError(
@@ -85,7 +90,7 @@ def address_of(url: str) -> Address:
 
 def pooled(address: Address, settings: Settings, *, is_ours: bool) -> Source:
     # Each connection to memory would be a database of its own.
-    size = 1 if address.sqlite_file == ":memory:" else settings.database_pool_size
+    size = 1 if address.is_in_memory else settings.database_pool_size
     pool = PerProcess(lambda: Pool(address.connect, size, settings.database_pool_timeout))
 
     def lend(deadline: Deadline) -> Lease:
@@ -107,6 +112,12 @@ def from_loader(loader: Callable[[Any], AbstractContextManager[Any] | None], use
         return Lease(connection, lambda is_fit: end())
 
     return lend
+
+
+def inside(connection: Any) -> Source:
+    """For work within a transaction that somebody else will end."""
+    raw = unguarded(connection)
+    return lambda deadline: Lease(raw, lambda is_fit: None, is_in_use=True, is_enclosed=True)
 
 
 def _back_to(pool: Pool, connection: Any, is_fit: bool) -> None:

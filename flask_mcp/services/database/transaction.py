@@ -1,6 +1,5 @@
 """One call's work on one connection."""
 
-import logging
 import secrets
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -12,11 +11,10 @@ from flask_mcp.concurrency import on_the_hub
 from flask_mcp.services.database import drivers, failures
 from flask_mcp.services.database.drivers import Driver
 from flask_mcp.services.database.guard import ConnectionGuard
+from flask_mcp.services.database.loan import Loan
 from flask_mcp.services.database.rules import Rules
-from flask_mcp.services.database.sources import Lease, Source, nowhere
-from flask_mcp.services.database.watchdog import Watch, watchdog
+from flask_mcp.services.database.sources import Source, nowhere
 from flask_mcp.services.deadline import Deadline
-from flask_mcp.services.egress.sockets import sockets_allowed
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -76,8 +74,6 @@ class Transaction:
     on_write: Callable[[], None] | None = None
 
     _driver: Driver | None = None
-    _lease: Lease
-    _watch: Watch
     _failure: BaseException | None = None
     _has_ended = False
     _has_begun = False
@@ -92,9 +88,7 @@ class Transaction:
         self._observer = observer
         self._turn = threading.RLock()
         self._guard: ConnectionGuard | None = None
-        self._attributes: dict[str, Any] = {}
-        self._release_lock = threading.Lock() if rules.deadline.cancellation else _NO_LOCK
-        rules.deadline.on_cancel(self._interrupt)
+        self._loan = Loan(rules.deadline)
 
     @property
     def guard(self) -> ConnectionGuard:
@@ -191,15 +185,15 @@ class Transaction:
 
     def set_for_now(self, name: str, value: Any) -> None:
         """Set an attribute of the connection, until the call ends."""
-        connection = self.driver.connection
-        self._attributes.setdefault(name, getattr(connection, name, None))
-        setattr(connection, name, value)
+        self._loan.set_for_now(self.driver.connection, name, value)
 
     # What the library does
 
     @_in_turn
-    def _own_statement(self, sql: str, parameters: Sequence[Any] | None) -> tuple[list[Any], int]:
-        driver, settings = self._begin(), self._lease.owner_settings
+    def _own_statement(
+        self, sql: str, parameters: Sequence[Any] | None, settings: Any
+    ) -> tuple[list[Any], int]:
+        driver, settings = self._begin(), settings or self._loan.lease.owner_settings
         # The role that the app chose has no grants on our tables, and should need none.
         is_plain = settings is None and not self.rules.on_begin
         with _NO_LOCK if is_plain else driver.as_owner(settings and settings()):
@@ -209,11 +203,19 @@ class Transaction:
 
     def query(self, sql: str, parameters: Sequence[Any] | None = None) -> list[Any]:
         """The rows, if any, of a statement on the library's own tables."""
-        return self._own_statement(sql, parameters)[0]
+        return self._own_statement(sql, parameters, None)[0]
 
-    def change(self, sql: str, parameters: Sequence[Any] | None = None) -> int:
-        """The number of rows that a statement on the library's own tables changed."""
-        return self._own_statement(sql, parameters)[1]
+    def change(
+        self,
+        sql: str,
+        parameters: Sequence[Any] | None = None,
+        as_owner: Sequence[str] | None = None,
+    ) -> int:
+        """The number of rows that a statement on the library's own tables changed.
+
+        `as_owner` has the role and the search path for it, if the source does not know them.
+        """
+        return self._own_statement(sql, parameters, as_owner and (lambda: as_owner))[1]
 
     @_in_turn
     def checkpoint(self) -> None:
@@ -237,8 +239,8 @@ class Transaction:
         if self.rules.read_only:
             self._end_read_only(driver)
             return
-        self._observer.is_about_to_commit(self)
         has_written = self.may_have_written or bool(tell and self._has_run and driver.has_written())
+        self._observer.is_about_to_commit(self)
         self._send_commit(driver, is_last)
         self._observer.committed(self, has_written)
 
@@ -259,15 +261,7 @@ class Transaction:
         if self._has_ended:
             raise RuntimeError("This connection belonged to a call that has ended.")
         if self._driver is None:
-            with sockets_allowed():
-                lease = self._source(self.rules.deadline)
-            try:
-                kind = drivers.for_connection(lease.connection)
-                driver = kind(lease.connection, self.rules.deadline, is_ours=lease.is_ours)
-            except BaseException:
-                lease.give_back(False)
-                raise
-            self._lease, self._watch, self._driver = lease, watchdog().watch(driver), driver
+            self._driver = self._loan.take(self._source)
         return self._driver
 
     def _begin(self) -> Driver:
@@ -294,13 +288,13 @@ class Transaction:
                 self._send_begin(driver)
                 return driver
             except Exception:
-                if not (is_unseen and driver.is_lost()) or self._lease.is_in_use:
+                if not (is_unseen and driver.is_lost()) or self._loan.lease.is_in_use:
                     raise
             self._release()
         raise drivers.ConnectionFailed("No connection of the pool is alive.")
 
     def _send_begin(self, driver: Driver) -> None:
-        lease, rules = self._lease, self.rules
+        lease, rules = self._loan.lease, self.rules
         if not (lease.is_in_use or lease.is_enclosed):
             driver.drop_idle_transaction()
         # A name that no SQL can know, as releasing it would lift the read-only rule.
@@ -373,7 +367,7 @@ class Transaction:
             raise self._failure
 
     def _check_has_not_given_way(self) -> None:
-        if self._watch.gave_way:
+        if self._loan.watch.gave_way:
             self._failure = failures.gave_way()
             raise self._failure
 
@@ -390,12 +384,6 @@ class Transaction:
                 "transaction. Let it propagate, or use a savepoint."
             )
 
-    def _interrupt(self) -> None:
-        # Under the lock, so that it cannot hit the next call that uses this connection.
-        with self._release_lock:
-            if self._driver is not None:
-                self._driver.interrupt()
-
     # Ending
 
     def _roll_back(self, driver: Driver) -> None:
@@ -403,7 +391,7 @@ class Transaction:
             if self._has_run:
                 driver.roll_back_to(_CHECKPOINT)
             return
-        if self._lease.is_enclosed or not self._must_undo_the_hooks_too(driver):
+        if self._loan.lease.is_enclosed or not self._must_undo_the_hooks_too(driver):
             if not self._has_run:
                 return
             if self._start:
@@ -431,18 +419,18 @@ class Transaction:
         if self._has_begun and not self._start:
             return
         self._rewind(driver)
-        if self._lease.is_enclosed:
+        if self._loan.lease.is_enclosed:
             return
-        if self.was_asked_to_commit or not self._lease.is_in_use:
+        if self.was_asked_to_commit or not self._loan.lease.is_in_use:
             self._send_commit(driver, True)
         else:
             self.stays_open = self.can_stay_open
 
     def _send_commit(self, driver: Driver, is_last: bool) -> None:
-        self._watch.allow_ending()
+        self._loan.watch.allow_ending()
         self._check_has_not_given_way()
         try:
-            if not self._lease.is_enclosed:
+            if not self._loan.lease.is_enclosed:
                 if driver.is_open() is not False:
                     driver.commit(is_last=is_last)
             elif self._start:
@@ -455,7 +443,7 @@ class Transaction:
                 self._forget_the_transaction()
             raise
         finally:
-            self._watch.resume()
+            self._loan.watch.resume()
         self._forget_the_transaction()
 
     def _forget_the_transaction(self) -> None:
@@ -465,31 +453,15 @@ class Transaction:
 
     @_in_turn
     def _release(self) -> None:
-        with self._release_lock:
-            driver, self._driver = self._driver, None
-        if driver is None:
-            return
-        is_fit = False
-        try:
-            self._watch.allow_ending()
-            self._restore(driver)
-            is_fit = not (driver.is_lost() or driver.is_spoiled)
-        except Exception:
-            _log_failure(driver)
-        finally:
-            self._watch.end()
-            give_back, self._lease.give_back = self._lease.give_back, bool
-            try:
-                give_back(is_fit)
-            except Exception:
-                _log_failure(driver)
+        if self._driver is not None:
+            self._driver = None
+            self._loan.give_back(self._leave_as_lent)
 
-    def _restore(self, driver: Driver) -> None:
-        for name, value in self._attributes.items():
-            setattr(driver.connection, name, value)
-        if self._lease.is_enclosed and not driver.is_lost():
+    def _leave_as_lent(self, driver: Driver) -> None:
+        is_enclosed = self._loan.lease.is_enclosed
+        if is_enclosed and not driver.is_lost():
             self._rewind(driver)
-        driver.finish(keep_open=self.stays_open or self._lease.is_enclosed)
+        driver.finish(keep_open=self.stays_open or is_enclosed)
 
 
 @contextmanager
@@ -501,9 +473,3 @@ def own_transaction(source: Source, seconds: float, *, read_only: bool) -> Itera
         transaction.commit()
     finally:
         transaction.close()
-
-
-def _log_failure(driver: Driver) -> None:
-    """The outcome is settled by now, and must be reported as it is."""
-    if not driver.is_lost():  # A lender may well try to commit a connection that is lost.
-        logging.getLogger("flask_mcp").exception("Giving a connection back failed.")

@@ -45,6 +45,8 @@ class UnitOfWork(Observer):
     """Whether the tool believes that something is committed which is not yet."""
     is_settling = False
     """The tool has returned, or failed."""
+    before_commit: Sequence[Callable[[Transaction], None]] = ()
+    """Each is called ahead of every real commit that may keep a write."""
     _has_ended = False
     _main: Transaction | None = None
     _records: Transaction | None = None
@@ -166,6 +168,8 @@ class UnitOfWork(Observer):
         jobs.hold_celery_jobs(_owing_work)
 
     def is_about_to_commit(self, transaction: Transaction) -> None:
+        for listener in self.before_commit:
+            listener(transaction)
         if transaction is not self._main:
             return
         for each in (*self._due, *self._tentative):

@@ -12,12 +12,12 @@ from flask_mcp.concurrency import on_the_hub
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.server import ServerDefinition
 from flask_mcp.transport import replies
+from flask_mcp.transport.bridge.dispatch import Dispatch
 from flask_mcp.transport.bridge.runner import Runner
-from flask_mcp.transport.exchange import Exchange
 from flask_mcp.transport.methods import calls, listings, subscriptions
 from flask_mcp.transport.replies import Refusal, Reply
 
-Handler = Callable[[Exchange, dict[str, Any]], dict[str, Any]]
+Handler = Callable[[Dispatch, dict[str, Any]], dict[str, Any]]
 
 _RESOURCES: dict[str, Handler] = {
     "resources/list": listings.resources,
@@ -49,6 +49,8 @@ class _CheckedParams(RequestParams):
 
 
 class Dispatcher:
+    """Turns a request into its reply, through the handler that the SDK's kernel picks for it."""
+
     def __init__(self, server: ServerDefinition, version: str, instructions: str | None) -> None:
         self.sdk_server = sdk.Server(server.name, version=version, instructions=instructions)
         self._runner = Runner(self.sdk_server)
@@ -56,11 +58,11 @@ class Dispatcher:
         self._serve(_HANDLERS["tool"] | (_SUBSCRIPTIONS if server.subscriptions else {}))
         server.catalog.watch(self._serve_kind)
 
-    def respond(self, exchange: Exchange, method: str) -> Reply:
+    def respond(self, dispatch: Dispatch, method: str) -> Reply:
         """Serve one request. Raises a `Refusal` for a JSON-RPC error."""
-        exchange.encoded = None
+        exchange = dispatch.exchange
         try:
-            fields = self._runner.request(exchange, method)
+            fields = self._runner.request(dispatch, method)
         except sdk.MCPError as error:
             # A handler's INVALID_PARAMS is an ordinary answer, not a malformed request.
             is_mapped = exchange.is_modern and error.code != INVALID_PARAMS
@@ -72,9 +74,9 @@ class Dispatcher:
             raise Refusal(
                 status, f"Invalid request parameters: {where}", code=INVALID_PARAMS
             ) from None
-        if exchange.encoded is not None:
+        if dispatch.encoded is not None:
             fields = {name: value for name, value in fields.items() if name not in _PLACEHOLDERS}
-        return replies.result(exchange.request_id, fields, exchange.encoded)
+        return replies.result(exchange.request_id, fields, dispatch.encoded)
 
     def _serve_kind(self, operation: Operation) -> None:
         self._serve(_HANDLERS[operation.kind])
@@ -90,10 +92,10 @@ class Dispatcher:
 
 def _as_async(handler: Handler) -> Any:
     async def handle(context: sdk.ServerRequestContext[Any, Any], params: Any) -> dict[str, Any]:
-        exchange: Any = context.request
-        if exchange.may_splice:
-            return handler(exchange, params)
+        dispatch: Any = context.request
+        if dispatch.may_splice:
+            return handler(dispatch, params)
         # Under the developer's async middleware, a plain tool still runs on the request's greenlet.
-        return on_the_hub(copy_context().run, handler, exchange, params)
+        return on_the_hub(copy_context().run, handler, dispatch, params)
 
     return handle

@@ -4,13 +4,14 @@ import math
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import copy_context
 from time import monotonic
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from mcp_types import CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY
 from opentelemetry import trace
 
 from flask_mcp import sdk
 from flask_mcp.concurrency import NativeThreads
+from flask_mcp.transport.bridge.dispatch import BackChannel, Dispatch
 from flask_mcp.transport.exchange import Exchange
 
 T = TypeVar("T")
@@ -39,16 +40,17 @@ class Runner:
         """Note that the present handler of `method` is ours, and never suspends."""
         self._trusted[method] = self._server.get_request_handler(method)
 
-    def request(self, exchange: Exchange, method: str) -> dict[str, Any]:
+    def request(self, dispatch: Dispatch, method: str) -> dict[str, Any]:
+        exchange = dispatch.exchange
         if monotonic() > self._next_look:
             self._look_for_a_tracer()
-        channel: Any = _Dispatch(exchange)
+        channel: Any = BackChannel(dispatch)
         params = exchange.message.get("params")
         if not self._is_all_ours(method):
             return self._on_a_loop(
                 exchange, lambda kernel: kernel.on_request(channel, method, params)
             )
-        exchange.may_splice = True
+        dispatch.may_splice = True
         # Our handlers keep nothing on the connection, so they share one. The handshake does.
         if method == "initialize":
             kernel = self._kernel(exchange, None, None)
@@ -56,9 +58,10 @@ class Runner:
             kernel = self._shared[exchange.version] = self._kernel(exchange, None, None)
         return _step(kernel.on_request(channel, method, params))  # type: ignore[arg-type]
 
-    def notify(self, exchange: Exchange, method: str) -> None:
+    def notify(self, dispatch: Dispatch, method: str) -> None:
+        exchange = dispatch.exchange
         if self._server.get_notification_handler(method) is not None:
-            channel: Any = _Dispatch(exchange)
+            channel: Any = BackChannel(dispatch)
             self._on_a_loop(
                 exchange, lambda kernel: kernel.on_notify(channel, method, exchange.params)
             )
@@ -99,7 +102,7 @@ class Runner:
             meta.get(CLIENT_CAPABILITIES_META_KEY),
         )
         context = copy_context()
-        if (caller := exchange.caller).user_id is not None:
+        if (caller := exchange.requester.caller).user_id is not None:
             token = sdk.AccessToken(
                 token=caller.token or "",
                 client_id=caller.user_id,
@@ -110,26 +113,6 @@ class Runner:
         return context.run(
             _handler_threads.run_async, lambda: start(self._kernel(exchange, client, capabilities))
         )
-
-
-class _Dispatch:
-    """The SDK's view of a request. A raw handler has no stream to send anything else on."""
-
-    __slots__ = ("message_metadata", "request_id")
-    can_send_request = False
-    progress_token = None
-
-    def __init__(self, exchange: Exchange) -> None:
-        self.request_id = exchange.request_id
-        self.message_metadata = sdk.ServerMessageMetadata(request_context=exchange)
-
-    async def send_raw_request(self, method: str, *_: Any) -> NoReturn:
-        raise sdk.NoBackChannelError(method)
-
-    async def notify(self, *_: Any) -> None:
-        pass
-
-    progress = notify
 
 
 def _step(coroutine: Coroutine[Any, Any, dict[str, Any]]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The protocol's methods that run a developer's function, each through the one pipeline."""
 
-from collections.abc import Callable
 from typing import Any
 
 import mcp_types as types
@@ -8,10 +7,18 @@ import mcp_types as types
 from flask_mcp import sdk
 from flask_mcp.call import access, pipeline
 from flask_mcp.call.asking import InputNeeded, MissingCapability
-from flask_mcp.definitions.errors import InsufficientScope, ToolError, Unauthorized, envelope
+from flask_mcp.call.invocation import Outcome
+from flask_mcp.definitions.errors import (
+    Cancelled,
+    InsufficientScope,
+    ToolError,
+    Unauthorized,
+    envelope,
+)
 from flask_mcp.definitions.operations import Kind, Operation
 from flask_mcp.definitions.values.encoding import decode, encode
 from flask_mcp.transport import questions
+from flask_mcp.transport.bridge.dispatch import Dispatch
 from flask_mcp.transport.exchange import Exchange
 
 REPLAYED = "flask-mcp/replayed"
@@ -21,53 +28,46 @@ _RESOURCE_NOT_FOUND_2025 = -32002
 Params = dict[str, Any]
 
 
-def call_tool(exchange: Exchange, params: Params) -> dict[str, Any]:
-    tool = _find(exchange, "tool", params["name"])
-    try:
-        result = _run(exchange, tool, params.get("arguments") or {}, params)
-    except (Unauthorized, InsufficientScope):
-        raise
-    except ToolError as error:
-        text = encode(envelope(error)).decode()
-        return {
-            "content": [{"type": "text", "text": text}],
-            "isError": True,
-            "resultType": "complete",
-        }
-    fields: dict[str, Any] = {"content": [], "isError": False}
-    if exchange.is_replay:
+def call_tool(dispatch: Dispatch, params: Params) -> Params:
+    tool = _find(dispatch.exchange, "tool", params["name"])
+    outcome = _run(dispatch, tool, params.get("arguments") or {})
+    if outcome.error is not None:
+        content = [{"type": "text", "text": encode(envelope(outcome.error)).decode()}]
+        return {"content": content, "isError": True, "resultType": "complete"}
+    fields: Params = {"content": [], "isError": False}
+    if outcome.label == "replayed":
         fields["_meta"] = {REPLAYED: True}
-    return complete_result(exchange, fields, result)
+    return _result(dispatch, fields, outcome)
 
 
-def get_prompt(exchange: Exchange, params: Params) -> dict[str, Any]:
-    prompt = _find(exchange, "prompt", params["name"])
-    result = _run_or_fail(exchange, prompt, params.get("arguments") or {}, params)
-    fields = {"messages": [], "description": prompt.listing["description"]}
-    return complete_result(exchange, fields, result)
+def get_prompt(dispatch: Dispatch, params: Params) -> Params:
+    prompt = _find(dispatch.exchange, "prompt", params["name"])
+    outcome = _run(dispatch, prompt, params.get("arguments") or {})
+    return _result(
+        dispatch, {"messages": [], "description": prompt.listing["description"]}, outcome
+    )
 
 
-def read_resource(exchange: Exchange, params: Params) -> dict[str, Any]:
-    def missing() -> sdk.MCPError:
+def read_resource(dispatch: Dispatch, params: Params) -> Params:
+    exchange = dispatch.exchange
+    found = access.find_resource(exchange.runtime.server.catalog, params["uri"], exchange.requester)
+    outcome = found and _run(dispatch, *found)
+    if outcome is None or outcome.label == "NOT_FOUND":
         code = types.INVALID_PARAMS if exchange.is_modern else _RESOURCE_NOT_FOUND_2025
-        return sdk.MCPError(code, "Resource not found", {"uri": params["uri"]})
-
-    found = access.find_resource(exchange.runtime.server.catalog, params["uri"], exchange)
-    if found is None:
-        raise missing()
-    result = _run_or_fail(exchange, *found, params, missing)
-    return complete_result(exchange, {"contents": [], "ttlMs": 0, "cacheScope": "private"}, result)
+        raise sdk.MCPError(code, "Resource not found", {"uri": params["uri"]})
+    return _result(dispatch, {"contents": [], "ttlMs": 0, "cacheScope": "private"}, outcome)
 
 
-def complete(exchange: Exchange, params: Params) -> dict[str, Any]:
+def complete(dispatch: Dispatch, params: Params) -> Params:
+    exchange, requester = dispatch.exchange, dispatch.exchange.requester
     ref, catalog = params["ref"], exchange.runtime.server.catalog
     if ref["type"] == "ref/prompt":
         target = _find(exchange, "prompt", ref["name"])
     else:
-        target = access.find(catalog, "resource", ref["uri"], exchange) or _find(
+        target = access.find(catalog, "resource", ref["uri"], requester) or _find(
             exchange, "template", ref["uri"]
         )
-    access.check_scopes(target, exchange)
+    access.check_scopes(target, requester)
     fields: dict[str, Any] = {"completion": {"values": []}}
     completer = catalog.by_kind["completion"].get(target.powers.id)
     if completer is None:
@@ -79,72 +79,72 @@ def complete(exchange: Exchange, params: Params) -> dict[str, Any]:
         "arguments": (params.get("context") or {}).get("arguments") or {},
     }
     arguments = {name: known[name] for name in completer.signature.parameters}
-    return complete_result(exchange, fields, _run_or_fail(exchange, completer, arguments, params))
+    return _result(dispatch, fields, _run(dispatch, completer, arguments))
 
 
-def set_level(exchange: Exchange, params: Params) -> dict[str, Any]:
+def set_level(dispatch: Dispatch, params: Params) -> dict[str, Any]:
     """Keep a 2025 session's log level where the worker of its next call will find it."""
+    exchange = dispatch.exchange
     if exchange.conversation_id is not None:
         try:
             exchange.runtime.mailbox().post(exchange.topic("level"), params["level"], note="level")
         except Exception as error:  # Clients set it as they connect, and give up if that fails.
-            exchange.logger.warning("The client's log level was not kept: %s", error)
+            exchange.requester.logger.warning("The client's log level was not kept: %s", error)
     return {}
 
 
-def complete_result(exchange: Exchange, fields: Params, result: bytes | Params) -> Params:
+def complete_result(dispatch: Dispatch, fields: Params, result: bytes) -> Params:
     """Give the kernel a result's small fields, and keep its encoded bulk aside for the splice."""
-    if not isinstance(result, bytes):
-        return result
     fields["resultType"] = "complete"
-    if not exchange.may_splice:  # The developer's middleware must see all of it.
+    if not dispatch.may_splice:  # The developer's middleware must see all of it.
         return {**fields, **decode(result)}
-    exchange.encoded = result
+    dispatch.encoded = result
     return fields
 
 
 def _find(exchange: Exchange, kind: Kind, name: str) -> Operation:
-    operation = access.find(exchange.runtime.server.catalog, kind, name, exchange)
+    operation = access.find(exchange.runtime.server.catalog, kind, name, exchange.requester)
     if operation is None:
-        exchange.logger.extra["tool"] = name[:128]
         raise sdk.MCPError(types.INVALID_PARAMS, f"Unknown {kind}: {name[:128]}")
     return operation
 
 
-def _run(
-    exchange: Exchange, operation: Operation, arguments: Params, params: Params
-) -> bytes | Params:
-    """The encoded result, or a result that asks the client for input."""
+def _run(dispatch: Dispatch, operation: Operation, arguments: Params) -> Outcome:
+    """Raises for an outcome that is not answered with a result or an error of the call's own."""
+    exchange, client = dispatch.exchange, dispatch.client
+    params = exchange.params
     if exchange.is_modern and ("requestState" in params or "inputResponses" in params):
-        questions.resume(exchange, params)
-    try:
-        return pipeline.run(exchange.runtime, operation, exchange, arguments, params)
-    except InputNeeded as needed:
-        if exchange.is_modern:
-            return questions.input_required(exchange, params, needed)
-        raise
-    except MissingCapability as error:
-        if not exchange.is_modern:
-            raise
+        client.answers = questions.answers_in(exchange)
+    invocation = exchange.invocation(operation.kind, operation.name, arguments, client.answers)
+    outcome = pipeline.run(exchange.runtime, invocation, exchange.requester, client)
+    if outcome.questions is not None and not exchange.is_modern:
+        raise InputNeeded(outcome.questions.questions, outcome.questions.answers)
+    exchange.finish(invocation, outcome)
+    if outcome.result is None and outcome.questions is None:
+        # The traceback leads back to this frame, and the cycle would hold the request.
+        outcome = outcome._replace(exception=None, error=_as_plain_error(exchange, outcome.error))
+    return outcome
+
+
+def _as_plain_error(exchange: Exchange, error: ToolError | None) -> ToolError:
+    if error is None:
+        raise Cancelled
+    error.__cause__ = None
+    if isinstance(error, Unauthorized | InsufficientScope):
+        raise error
+    if isinstance(error, MissingCapability) and exchange.is_modern:
         data = {"requiredCapabilities": error.capabilities}
-        raise sdk.MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, error.message, data) from None
+        raise sdk.MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, error.message, data)
+    return error
 
 
-def _run_or_fail(
-    exchange: Exchange,
-    operation: Operation,
-    arguments: Params,
-    params: Params,
-    missing: Callable[[], sdk.MCPError] | None = None,
-) -> bytes | Params:
+def _result(dispatch: Dispatch, fields: Params, outcome: Outcome) -> Params:
     """Only a tool's result can be an error. The others send the envelope in a JSON-RPC error."""
-    try:
-        return _run(exchange, operation, arguments, params)
-    except (Unauthorized, InsufficientScope):
-        raise
-    except ToolError as error:
-        if missing is not None and error.code == "NOT_FOUND":
-            raise missing() from None
-        is_ours = error.severity == "error" or error.retryable
-        code = types.INTERNAL_ERROR if is_ours else types.INVALID_PARAMS
-        raise sdk.MCPError(code, error.message, envelope(error)) from None
+    if outcome.result is not None:
+        return complete_result(dispatch, fields, outcome.result)
+    if outcome.questions is not None:
+        return questions.input_required(dispatch.exchange, outcome.questions)
+    error: Any = outcome.error
+    is_ours = error.severity == "error" or error.retryable
+    code = types.INTERNAL_ERROR if is_ours else types.INVALID_PARAMS
+    raise sdk.MCPError(code, error.message, envelope(error))

@@ -10,6 +10,7 @@ from flask_mcp import sdk
 from flask_mcp.call import access
 from flask_mcp.definitions.operations import Kind, Operation
 from flask_mcp.definitions.server import ServerDefinition
+from flask_mcp.transport.bridge.dispatch import Dispatch
 from flask_mcp.transport.exchange import Exchange
 from flask_mcp.transport.methods.calls import complete_result
 
@@ -22,7 +23,8 @@ FIELDS: dict[Kind, str] = {
 _FRESH_FOR_MS = 60_000
 
 
-def _list(kind: Kind, exchange: Exchange, params: dict[str, Any]) -> dict[str, Any]:
+def _list(kind: Kind, dispatch: Dispatch, params: dict[str, Any]) -> dict[str, Any]:
+    exchange = dispatch.exchange
     catalog, cursor = exchange.runtime.server.catalog, params.get("cursor")
     named, size = catalog.by_kind[kind], exchange.runtime.settings.page_size
     kept = catalog.pages.get((kind, size, cursor))
@@ -31,14 +33,14 @@ def _list(kind: Kind, exchange: Exchange, params: dict[str, Any]) -> dict[str, A
         kept = (named, *_page(kind, exchange, named.values(), cursor, is_personal))
         if not is_personal:
             catalog.pages[kind, size, cursor] = kept
-    return complete_result(exchange, dict(kept[1]), kept[2])
+    return complete_result(dispatch, dict(kept[1]), kept[2])
 
 
 def _page(
     kind: Kind, exchange: Exchange, all: Iterable[Operation], cursor: str | None, is_personal: bool
 ) -> tuple[dict[str, Any], bytes]:
     server, size = exchange.runtime.server, exchange.runtime.settings.page_size
-    listed = in_order([each for each in all if access.is_visible(each, exchange)], server)
+    listed = in_order([each for each in all if access.is_visible(each, exchange.requester)], server)
     start = _position(cursor, len(listed), size)
     fields: dict[str, Any] = {
         FIELDS[kind]: [],

@@ -9,10 +9,12 @@ from typing import Any
 from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
 
 from flask_mcp import concurrency, sdk
-from flask_mcp.call import access, announcements, pipeline
-from flask_mcp.definitions.errors import ToolError, Unwind
+from flask_mcp.call import access, pipeline
+from flask_mcp.features.announcements import Announcements
 from flask_mcp.transport import replies
+from flask_mcp.transport.bridge.dispatch import Dispatch
 from flask_mcp.transport.channel import Channel
+from flask_mcp.transport.client import HTTPClient
 from flask_mcp.transport.exchange import Exchange
 from flask_mcp.transport.parsing import is_concurrent
 from flask_mcp.transport.replies import Events, Refusal
@@ -27,26 +29,29 @@ _USUAL_LIMIT = {True: 1000, False: 2}
 Params = dict[str, Any]
 
 
-def listen(exchange: Exchange, params: Params) -> Params:
+def listen(dispatch: Dispatch, params: Params) -> Params:
     asked = params["notifications"]
     uris = _checked(asked.get("resourceSubscriptions") or ())
-    exchange.listening = Interests(
+    dispatch.listening = Interests(
         [name for name in _LISTS if asked.get(f"{name}ListChanged")], uris
     )
-    return {"resultType": "complete", "_meta": {sdk.SUBSCRIPTION_ID_META_KEY: exchange.request_id}}
+    return {
+        "resultType": "complete",
+        "_meta": {sdk.SUBSCRIPTION_ID_META_KEY: dispatch.exchange.request_id},
+    }
 
 
-def subscribe(exchange: Exchange, params: Params, wanted: bool = True) -> Params:
+def subscribe(dispatch: Dispatch, params: Params, wanted: bool = True) -> Params:
     """Any URI is accepted. Whether its reader may know of it is decided when it changes."""
-    (uri,) = _checked([params["uri"]])
+    exchange, (uri,) = dispatch.exchange, _checked([params["uri"]])
     if exchange.conversation_id is None:
         raise sdk.MCPError(INVALID_PARAMS, "A subscription needs the Mcp-Session-Id of initialize")
     exchange.runtime.mailbox().post(exchange.topic("uris"), {"watch": uri, "on": wanted}, note=uri)
     return {}
 
 
-def unsubscribe(exchange: Exchange, params: Params) -> Params:
-    return subscribe(exchange, params, wanted=False)
+def unsubscribe(dispatch: Dispatch, params: Params) -> Params:
+    return subscribe(dispatch, params, wanted=False)
 
 
 class Interests:
@@ -80,7 +85,7 @@ class Listeners:
         self._open.add(number)
         try:
             if refusal := self._refusal(exchange):
-                exchange.logger.warning(f"Refused a listener. {refusal.for_the_log}")
+                exchange.requester.logger.warning(f"Refused a listener. {refusal.for_the_log}")
                 yield refusal.reply(exchange.request_id)
             else:
                 yield from self._relay(exchange, interests)
@@ -100,13 +105,16 @@ class Listeners:
         inbox: Channel[Params] = Channel()
 
         def receive(change: Params) -> None:
-            is_ours = change["tenant"] in (None, exchange.caller.tenant) and interests.cover(change)
+            is_ours = change["tenant"] in (
+                None,
+                exchange.requester.caller.tenant,
+            ) and interests.cover(change)
             if is_ours and not inbox.put(change, 0):
                 inbox.close()  # It has fallen too far behind. Its client will listen again.
 
         exchange.passage.end()
         with ExitStack() as topics:
-            topics.enter_context(mailbox.receiving(announcements.topic(runtime), receive))
+            topics.enter_context(mailbox.receiving(runtime.feature(Announcements).topic, receive))
             if not mailbox.is_working():
                 yield _unavailable("").reply(exchange.request_id)
                 return
@@ -140,14 +148,14 @@ def _events(exchange: Exchange, interests: Interests, changes: list[Params]) -> 
 
 
 def _may_read(exchange: Exchange, uri: str) -> bool:
-    """Only the resource's own function knows, so it is read as this user."""
-    found = access.find_resource(exchange.runtime.server.catalog, uri, exchange)
-    try:
-        return bool(
-            found and pipeline.run(exchange.runtime, found[0], exchange, found[1], {"uri": uri})
-        )
-    except (ToolError, Unwind):
+    """Only the resource's own function knows, so it is read as this user. That is no call."""
+    runtime, requester = exchange.runtime, exchange.requester
+    if (found := access.find_resource(runtime.server.catalog, uri, requester)) is None:
         return False
+    resource, arguments = found
+    probe = exchange.invocation(resource.kind, resource.name, arguments, {})
+    probe = probe._replace(params={"uri": uri})
+    return pipeline.run(runtime, probe, requester, HTTPClient(exchange)).result is not None
 
 
 def _event(exchange: Exchange, what: str, params: Params) -> bytes:

@@ -67,6 +67,10 @@ class Driver:
     def failure_of(error: BaseException) -> Failure | None:
         return "outage" if isinstance(error, ConnectionFailed) else None
 
+    def place(self) -> object:
+        """Equal for two connections only if they are to the same database, as the same user."""
+        return object()
+
     # The transaction
 
     def begin(self, rules: Rules, savepoint: str | None, *, autocommit: bool = False) -> bool:

@@ -85,6 +85,9 @@ class Postgres(Driver):
             return "late isolation"
         return _FAILURES.get(state) or _FAILURES.get(state[:3]) or _FAILURES.get(state[:2])
 
+    def place(self) -> object:
+        return *self._server(), self.connection.info.dbname, self.connection.info.user
+
     def begin(self, rules: Rules, savepoint: str | None, *, autocommit: bool = False) -> bool:
         script = []
         if self.connection in _used:

@@ -1,5 +1,6 @@
 """SQLite, through the standard library."""
 
+import os
 import re
 import sqlite3
 from collections.abc import Callable, Sequence
@@ -68,6 +69,11 @@ class SQLite(Driver):
         if str(error).startswith("no such table"):
             return "no table"
         return _FAILURES.get(getattr(error, "sqlite_errorname", ""))
+
+    def place(self) -> str | None:
+        """The file's real path, if there is a file."""
+        file: str = self._run("PRAGMA database_list").fetchone()[2]
+        return os.path.realpath(file) if file else None
 
     def begin(self, rules: Rules, savepoint: str | None, *, autocommit: bool = False) -> bool:
         if self._pragmas is None:

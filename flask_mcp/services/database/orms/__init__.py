@@ -25,7 +25,7 @@ class ORM(Protocol):
     def drivers(self) -> Sequence[type[Driver]]:
         """Those of all its databases, as far as they are known outside a request."""
 
-    def home(self) -> Source:
+    def home(self, *, shared: bool) -> Source:
         """For the library's own work in its default database."""
 
     def stay(self) -> "Stay":

@@ -37,13 +37,10 @@ class Django:
     def drivers(self) -> Sequence[type[Driver]]:
         return [_driver_of(each) for each in connections.all() if each.vendor != "unknown"]
 
-    def home(self) -> Source:
+    def home(self, *, shared: bool) -> Source:
         wrapper = connections[DEFAULT_DB_ALIAS]
-        if wrapper.in_atomic_block and wrapper.atomic_blocks[:1] and _is_a_tests(wrapper):
-            raw = wrapper.connection
-            return lambda deadline: Lease(
-                raw, lambda is_fit: None, is_in_use=True, is_enclosed=True
-            )
+        if not shared and wrapper.atomic_blocks and wrapper.atomic_blocks[0]._from_testcase:
+            return sources.inside(wrapper.connection)
         return self._pool
 
     def stay(self) -> "DjangoStay":
@@ -224,10 +221,6 @@ def _close_if_old(wrapper: Any) -> None:
 
 def _stay_open() -> None:
     pass
-
-
-def _is_a_tests(wrapper: Any) -> bool:
-    return bool(wrapper.atomic_blocks[0]._from_testcase)
 
 
 def _driver_of(wrapper: Any) -> type[Driver]:

@@ -14,7 +14,7 @@ from flask_mcp.services.database import drivers, sources
 from flask_mcp.services.database.drivers import Driver
 from flask_mcp.services.database.orms import Notes
 from flask_mcp.services.database.orms.owner import owner_settings
-from flask_mcp.services.database.orms.sqlalchemy_link import SessionLink
+from flask_mcp.services.database.orms.sqlalchemy_link import SessionLink, connections_of
 from flask_mcp.services.database.sources import Address, Lease, Source
 from flask_mcp.services.database.work import UnitOfWork, active_work
 
@@ -51,11 +51,16 @@ class SQLAlchemy:
         except Exception:
             return []
 
-    def home(self) -> Source:
-        bind = self.default_bind(self.scoped())
-        if isinstance(bind, Connection) and bind.in_transaction():
-            raw = bind.connection.dbapi_connection
-            return lambda deadline: Lease(raw, _keep, is_in_use=True, is_enclosed=True)
+    def home(self, *, shared: bool) -> Source:
+        session = self.scoped()
+        bind = self.default_bind(session)
+        if not shared and isinstance(bind, Connection) and bind.in_transaction():
+            return sources.inside(bind.connection.dbapi_connection)
+        if not shared and bind.engine.name == "sqlite":
+            # SQLite has one writer. If that is this request, a second connection would wait for it.
+            for raw in connections_of(session, bind.engine):
+                if raw.in_transaction:
+                    return sources.inside(raw)
         return self._home_of(bind.engine)[0]
 
     def stay(self) -> "SessionStay":
@@ -82,7 +87,7 @@ class SQLAlchemy:
     def _home_of(self, engine: Any) -> tuple[Source, Any]:
         if engine.pool not in self._homes:
             address = _address_of(engine)
-            if address.sqlite_file is not None and ":memory:" in address.sqlite_file:
+            if address.is_in_memory:
                 source: Source = partial(_borrow_from, engine)
             else:
                 source = sources.pooled(address, self._settings, is_ours=False)
@@ -186,7 +191,3 @@ def _borrow_from(engine: Any, deadline: object) -> Lease:
     if raw.in_transaction:
         return Lease(raw, lambda is_fit: pooled.close(), is_in_use=True, is_enclosed=True)
     return Lease(raw, lambda is_fit: pooled.close())
-
-
-def _keep(is_fit: bool) -> None:
-    pass

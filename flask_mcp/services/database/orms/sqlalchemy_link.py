@@ -271,6 +271,13 @@ class _Overheard:
         return getattr(self._listeners, name)
 
 
+def connections_of(session: Any, engine: Any) -> list[Any]:
+    """The driver's connections that a session has from an engine."""
+    root = session.get_transaction()
+    held = {each[0] for each in root._connections.values()} if root else ()
+    return [each.connection.dbapi_connection for each in held if each.engine is engine]
+
+
 def _is_note(name: str) -> bool:
     return name not in _SESSIONS_OWN
 

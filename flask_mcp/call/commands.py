@@ -8,15 +8,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
-from flask import current_app
-from flask.cli import with_appcontext
 
 from flask_mcp import sdk
-from flask_mcp.adapters.mount import Mount, mounts
+from flask_mcp.call.runtime import Runtime
 from flask_mcp.definitions.errors import ToolError
 from flask_mcp.services.database import failures, sources
 
 Command = Callable[..., Any]
+
+CHOOSE_SERVER = "flask_mcp.choose_server"
+"""A key of click's `meta`, where the adapter leaves a function from a name to a runtime."""
 
 LONG_ENOUGH = 24 * 3600
 """The deadline of a maintenance transaction, in seconds."""
@@ -24,17 +25,14 @@ LONG_ENOUGH = 24 * 3600
 _EXPECTED = (ToolError, sdk.MCPError, RuntimeError, LookupError, ValueError, ImportError, OSError)
 
 
-def with_mount(command: Command) -> Command:
-    """Pass the chosen server first, and report a failure in one line."""
+def with_server(command: Command) -> Command:
+    """Pass the chosen server's runtime first, and report a failure in one line."""
 
     @click.option("--server", metavar="NAME", help="Which server, if the app has several.")
-    @with_appcontext
     @functools.wraps(command)
     def run(server: str | None, **options: Any) -> None:
         try:
-            mount = _choose(server)
-            mount.declare_exposed_views()
-            command(mount, **options)
+            command(click.get_current_context().meta[CHOOSE_SERVER](server), **options)
         except (click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except Exception as error:
@@ -45,14 +43,14 @@ def with_mount(command: Command) -> Command:
     return run
 
 
-def with_runtime(command: Command) -> Command:
-    """Like `with_mount`, for a command that may be pointed at a tenant's database."""
+def with_database(command: Command) -> Command:
+    """Like `with_server`, for a command that may be pointed at a tenant's database."""
 
     @click.option("--url", help="Another database than the app's own, such as a tenant's.")
-    @with_mount
+    @with_server
     @functools.wraps(command)
-    def run(mount: Mount, url: str | None, **options: Any) -> None:
-        runtime = mount.runtime.on_database(url)
+    def run(usual: Runtime, url: str | None, **options: Any) -> None:
+        runtime = usual.on_database(url)
         if not runtime.database.has_home:
             raise click.ClickException(f"{sources.NEEDS_A_HOME} Or pass --url.")
         command(runtime, **options)
@@ -72,12 +70,3 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
-
-
-def _choose(name: str | None) -> Mount:
-    known = mounts(current_app)
-    if name is None and len(known) == 1:
-        return next(iter(known.values()))
-    if name not in known:
-        raise click.UsageError(f"Choose a server with --server: {', '.join(known)}.")
-    return known[name]

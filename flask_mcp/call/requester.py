@@ -1,8 +1,9 @@
-"""What a call knows of the request that it serves."""
+"""Who sent a request, as the host app knows them."""
 
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Any
 
 import httpx2
@@ -10,7 +11,6 @@ import httpx2
 from flask_mcp.call.logs import RequestLogger
 from flask_mcp.definitions.users import Caller
 from flask_mcp.services.database import NO_VISIT
-from flask_mcp.services.deadline import Cancellation
 from flask_mcp.services.redaction import MIN_LENGTH_IN_RESULTS, Redactor
 
 
@@ -21,27 +21,25 @@ class StandIns:
     caller: Caller | None = None
     secrets: Mapping[str, str | None] | None = None
     transport: httpx2.BaseTransport | None = None
+    origin: str = "test"
 
 
-NO_STAND_INS = StandIns()
-
-Answer = tuple[str | None, dict[str, Any]]
-"""The fingerprint of the question that was answered, if one was asked, and the client's result."""
+NO_STAND_INS = StandIns(origin="http")
 
 
-class Scope:
-    """A transport subclasses this, to say how its client is reached."""
+class Requester:
+    """The live side of a call, which an `Invocation` leaves out.
+
+    It has the loaded user, what the app's ORMs hold for them, and a log that keeps their secrets.
+    """
 
     stand_ins = NO_STAND_INS
-    cancellation: Cancellation | None = None
-    answers: Mapping[str, Answer] = {}
     visit = NO_VISIT
-    is_replay = False
-    is_logged = False
 
     def __init__(
         self, caller: Caller, session_id: str | None, request_id: Any, logger: logging.Logger
     ) -> None:
+        self.started = perf_counter()
         self.caller = caller
         self.session_id = session_id
         self.request_id = request_id
@@ -56,16 +54,5 @@ class Scope:
             "request_id": request_id,
         }
         self.logger = RequestLogger(logger, fields, self.redactor)
-
-    def progress(
-        self, done: float, total: float | None, message: str | None, seconds: float
-    ) -> None:
-        """Send progress, waiting at most `seconds` for a slow client."""
-        raise NotImplementedError
-
-    def notify(self, level: str, message: Any, seconds: float) -> None:
-        raise NotImplementedError
-
-    def check_can_ask(self, request: dict[str, Any]) -> None:
-        """Raise a `ToolError` if this request cannot be put to the client."""
-        raise NotImplementedError
+        self.notes: dict[type, Any] = {}
+        """What each feature keeps from one attempt to the next, and to the call's end."""
