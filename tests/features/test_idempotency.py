@@ -1,8 +1,10 @@
 """Keyed writes. `test_workers.py` repeats one across two workers."""
 
 import pytest
+from pydantic import BaseModel, Field
 
-from flask_mcp import Context, ToolError
+from flask_mcp import MCP, Context, ToolError
+from flask_mcp.definitions.values.encoding import digest
 from tests.support.proxy import Proxy
 
 
@@ -71,3 +73,47 @@ def test_an_unknown_outcome_is_safe_to_retry(mcp, runs, serve, db, cluster):
 def test_missing_tables_name_the_command(mcp, runs, serve, url, log):
     assert serve(mcp, database_url=url).call("pay", request_id="1").error and runs == []
     assert "flask mcp db upgrade" in log.text
+
+
+UUID = "6F1C0B1E-52A7-4D0C-9B38-71E0C2AD94F5"
+
+
+class Payment(BaseModel, populate_by_name=True):
+    request_id: str = Field(alias="requestId")
+    amount_due: int = Field(1, alias="amountDue")
+
+
+def test_a_key_counts_however_it_is_spelt(mcp, runs, serve, url):
+    options = {"mutating": True, "idempotency_key": "requestId", "input": Payment}
+    mcp.tool(lambda payment: runs.append(payment), name="aliased", description="T.", **options)
+    wire = serve(mcp, database_url=url, upgrade=True)
+    spellings = (UUID, UUID.lower(), UUID.replace("-", ""))
+    assert [is_replay(wire.call("pay", request_id=key)) for key in spellings] == [False, True, True]
+    assert not is_replay(wire.call("aliased", request_id="1", amount_due=2))
+    assert is_replay(wire.call("aliased", requestId="1", amountDue=2))
+    assert (
+        wire.call("aliased", request_id="1", amount_due=3).error["code"] == "IDEMPOTENCY_KEY_REUSED"
+    )
+    assert len(runs) == 2
+
+
+def test_a_key_that_was_stored_as_it_was_spelt_still_matches(mcp, runs, serve, db):
+    wire = serve(mcp, database_url=db.url, upgrade=True)
+    stored = (digest("test", "pay", "", "ann", UUID), digest({"request_id": UUID}))
+    result = b'{"content":[],"structuredContent":{"run":0}}'
+    db("INSERT INTO flask_mcp_idempotency VALUES (%s, %s, %s, 4e9)", *stored, result)
+    assert wire.call("pay", request_id=UUID).value == {"run": 0} and runs == []
+
+
+def test_anonymous_callers_need_a_key_that_nobody_can_guess(serve, url):
+    mcp = MCP(public=True)
+
+    @mcp.tool(mutating=True, idempotency_key="key")
+    def pay(key: str) -> str:
+        """Pay."""
+        return "paid"
+
+    wire = serve(mcp, database_url=url, upgrade=True)
+    for key in ("1", "0" * 32, "123e4567-e89b-12d3-a456-426614174000"):
+        assert "random UUID" in wire.call("pay", key=key).error["message"]
+    assert wire.call("pay", key=UUID).value == "paid" and is_replay(wire.call("pay", key=UUID))

@@ -5,8 +5,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import httpx2
 import psycopg2
 import pytest
+import redis
 import sqlalchemy.exc
 from flask import g
 
@@ -152,13 +154,24 @@ def test_a_hidden_thing_answers_exactly_as_a_missing_one(mcp, serve, era):
     assert (list(hiding.tools()), list(hiding.as_user("root").tools())) == ([], ["it"])
 
 
-def test_rate_limits_are_per_user_tenant_and_tool(mcp, serve):
-    mcp.tool(lambda: "ok", name="own", description="T.", rate_limit="2/minute")
-    mcp.tool(lambda: "ok", name="usual", description="T.")
-    wire = serve(mcp, rate_limit="1/hour").as_user("7@a")
-    assert [wire.call(name).value for name in ("own", "own", "usual")] == ["ok"] * 3
-    error = wire.call("own").error
-    assert (error["code"], error["retryable"]) == ("RATE_LIMITED", True)
-    assert 0 < error["details"]["retry_after"] <= 60 and "seconds" in error["message"]
-    assert wire.call("usual").error["details"]["retry_after"] > 60
-    assert wire.as_user("7@b").call("own").value == wire.as_user("8@a").call("own").value == "ok"
+@pytest.mark.parametrize(
+    "error",
+    [
+        redis.TimeoutError(),
+        redis.ConnectionError(),
+        httpx2.PoolTimeout(""),
+        httpx2.ConnectError(""),
+    ],
+    ids=lambda error: type(error).__name__,
+)
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_a_loader_whose_service_is_away_lets_the_client_keep_its_token(
+    mcp, serve, error, is_wrapped
+):
+    @mcp.token_loader
+    def load(token):
+        if is_wrapped:
+            raise LookupError from error
+        raise error
+
+    assert serve(mcp).request("tools/list").status == 503

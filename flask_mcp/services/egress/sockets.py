@@ -24,7 +24,7 @@ class EgressDenied(LibraryError):
 
 @cache
 def install_guard() -> None:
-    """An audit hook cannot be removed, so this waits until a strict toolkit is registered."""
+    """An audit hook cannot be removed, so this waits until a strict toolkit is called."""
     sys.addaudithook(_audit)
 
 
