@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from flask import Flask, Response
 from werkzeug.wrappers import Request
 
+from flask_mcp.adapters import compat
 from flask_mcp.transport.exchange import Exchange
 from flask_mcp.transport.replies import Refusal
 
@@ -51,8 +52,8 @@ class FlaskPassage:
     def again(self, exchange: Exchange, work: Callable[[], T]) -> T:
         app, repeat = self._app, Repeat(exchange, work)
         environ = _copy_of(exchange.request) | {REPEAT: repeat}
-        with app.app_context(), app.request_context(environ):
-            app.full_dispatch_request().close()
+        with compat.fresh_request(app, environ) as context:
+            compat.full_dispatch(app, context).close()
         if repeat.error is not None:
             try:
                 raise repeat.error
