@@ -14,7 +14,7 @@ from flask_mcp.adapters.cli import commands
 from flask_mcp.adapters.testing import Answerer, TestClient
 from flask_mcp.adapters.views.expose import ExposedView, ExposeOptions
 from flask_mcp.call.requester import StandIns
-from flask_mcp.definitions import toolkits
+from flask_mcp.definitions import tasks, toolkits
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.powers import APP_TOOLKIT, PowerOptions, Powers
 from flask_mcp.definitions.server import (
@@ -26,6 +26,7 @@ from flask_mcp.definitions.server import (
     SecretLoader,
     ServerDefinition,
     TokenLoader,
+    UserLoader,
 )
 from flask_mcp.definitions.settings import Settings
 from flask_mcp.definitions.users import Caller
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from flask_mcp.sdk import Server as SDKServer
 
 LoadsToken = TypeVar("LoadsToken", bound=TokenLoader)
+LoadsUser = TypeVar("LoadsUser", bound=UserLoader)
 LoadsConnection = TypeVar("LoadsConnection", bound=ConnectionLoader)
 LoadsSecret = TypeVar("LoadsSecret", bound=SecretLoader)
 Begins = TypeVar("Begins", bound=OnBegin)
@@ -61,6 +63,7 @@ class MCP(toolkits.Decorators):
         logger: logging.Logger | None = None,
         public: bool = False,
         session: Any = None,
+        celery: Any = None,
         subscriptions: bool = False,
         max_tools: int | None = None,
         **powers: Unpack[PowerOptions],
@@ -75,8 +78,10 @@ class MCP(toolkits.Decorators):
             subscriptions=subscriptions,
             max_tools=max_tools,
             orm_session=session,
+            celery=celery,
             logger=logger,
         )
+        self._server.catalog.watch(self._add_the_fetch_tool)
         self._dispatcher = Dispatcher(self._server, version, instructions)
         self._exposed: list[ExposedView] = []
         self.blueprint = Blueprint("mcp_" + re.sub(r"\W", "_", name), __name__)
@@ -108,6 +113,11 @@ class MCP(toolkits.Decorators):
     def token_loader(self, loader: LoadsToken) -> LoadsToken:
         """`(token) -> user or None`."""
         self._server.token_loader = loader
+        return loader
+
+    def user_loader(self, loader: LoadsUser) -> LoadsUser:
+        """`(user_id, tenant) -> user or None`, for where there is no token to load from."""
+        self._server.user_loader = loader
         return loader
 
     def connection_loader(self, loader: LoadsConnection) -> LoadsConnection:
@@ -202,6 +212,11 @@ class MCP(toolkits.Decorators):
 
     def _add(self, operation: Operation) -> None:
         self._server.catalog.add(operation)
+
+    def _add_the_fetch_tool(self, operation: Operation) -> None:
+        known = self._server.catalog.by_kind["tool"].get(tasks.FETCH_TOOL)
+        if operation.task is True and not (known and known.fetches_a_task):
+            self._add(tasks.fetch_tool(Powers(APP_TOOLKIT, {}, own=True)))
 
     def _mount(self, app: Flask) -> mount.Mount:
         mounted = mount.mounts(app).get(self._server.name)

@@ -1,14 +1,17 @@
 """Getting along with what a host app already has: sessions, Flask-Login, CSRF, Flask-SQLAlchemy."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
-from flask import Flask, got_request_exception
+from flask import Flask, got_request_exception, has_app_context
 
-from flask_mcp.adapters import compat
+from flask_mcp.adapters import compat, passage, users
 from flask_mcp.call.requester import Requester
-from flask_mcp.services.host import Host
+from flask_mcp.definitions.server import ServerDefinition
+from flask_mcp.definitions.users import Caller
+from flask_mcp.services.host import Errand, Host
 
 
 class FlaskHost(Host):
@@ -22,6 +25,16 @@ class FlaskHost(Host):
     def notes(self) -> dict[str, Any]:
         notes: dict[str, Any] = vars(compat.app_context().g)
         return notes
+
+    def context(self) -> AbstractContextManager[object]:
+        is_inside = has_app_context() and compat.app_context().app is self.app
+        return nullcontext() if is_inside else self.app.app_context()
+
+    def remember(self, server: ServerDefinition, caller: Caller) -> Any:
+        return users.remember(self.app, server, caller)
+
+    def run_errand(self, errand: Errand) -> None:
+        passage.run_errand(self.app, errand)
 
     def is_debugging(self) -> bool:
         return bool(self.app.debug)

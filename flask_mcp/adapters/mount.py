@@ -1,20 +1,20 @@
 """One server's place in one Flask app: its routes, and the hook that runs before the app's own."""
 
 import os
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from flask import Flask, Response, after_this_request, has_app_context
+from flask import Flask, Response, after_this_request
 from flask.blueprints import BlueprintSetupState
 from werkzeug.routing import Rule
 from werkzeug.wrappers import Request
 
-from flask_mcp.adapters import compat, host, responses
-from flask_mcp.adapters.passage import REPEAT, FlaskPassage, Repeat
+from flask_mcp.adapters import compat, host, responses, users
+from flask_mcp.adapters.passage import REPEAT, ErrandRequest, FlaskPassage, Repeat
 from flask_mcp.adapters.views.expose import ExposedView
 from flask_mcp.adapters.views.subrequest import EXPOSED_CALLER
+from flask_mcp.call.requester import Requester
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.server import ServerDefinition
@@ -25,7 +25,7 @@ from flask_mcp.services.database.orms import Visit
 from flask_mcp.transport.auth import origins
 from flask_mcp.transport.auth.bearer import WELL_KNOWN
 from flask_mcp.transport.bridge.dispatcher import Dispatcher
-from flask_mcp.transport.endpoint import Endpoint
+from flask_mcp.transport.endpoint import STAND_INS, Endpoint
 from flask_mcp.transport.exchange import Exchange
 from flask_mcp.transport.replies import Events, Refusal, Reply
 
@@ -55,16 +55,22 @@ class Mount:
         self.runtime.start()
         host.exempt_from_csrf(self._app, serve)
 
+    def start_features(self) -> None:
+        try:
+            for feature in self.runtime.features.values():
+                feature.start()
+        except Exception as error:  # This may be a request for one of the app's own pages.
+            self.runtime.logger.warning("Background work has not started: %s", error)
+
     def problems(self) -> list[str]:
         """What cannot work on the app's databases."""
-        catalog, database = self.runtime.server.catalog, self.runtime.database
-        return [problem for each in catalog for problem in database.problems_with(each)]
+        catalog = self.runtime.server.catalog
+        return [problem for each in catalog for problem in self._problems_with(each, True)]
 
     def refuse_if_unworkable(self, operation: Operation) -> None:
-        if operation.demands_atomic or operation.isolation or operation.idempotency_key:
-            is_inside = has_app_context() and compat.app_context().app is self._app
-            with nullcontext() if is_inside else self._app.app_context():
-                for problem in self.runtime.database.problems_with(operation):
+        if operation.asks_much_of_a_database:
+            with self.runtime.host.context():
+                for problem in self._problems_with(operation, False):
                     raise ValueError(problem)
 
     def declare_exposed_views(self) -> None:
@@ -85,8 +91,9 @@ class Mount:
         visit = self.runtime.database.visit()
         if visit.stays:
             _end_with_the_request(self._app, context, visit)
-        if REPEAT in request.environ:
-            return self._admit_again(context, visit, request.environ[REPEAT])
+        if (repeat := request.environ.get(REPEAT)) is not None:
+            admit = self._admit_errand if isinstance(repeat, ErrandRequest) else self._admit_again
+            return admit(context, visit, repeat)
         exchange = self.endpoint.admit(request, visit)
         if isinstance(exchange, Reply):
             return self.respond(request, exchange)
@@ -123,6 +130,26 @@ class Mount:
         for problem in self.problems():
             raise ValueError(problem)
         self._is_checked = True
+
+    def _problems_with(self, operation: Operation, is_final: bool) -> Iterator[str]:
+        if operation.asks_much_of_a_database:
+            yield from self.runtime.database.problems_with(operation)
+            for feature in self.runtime.features.values():
+                yield from feature.problems_with(operation, is_final=is_final)
+
+    def _admit_errand(self, context: Any, visit: Visit, made_up: Any) -> Response | None:
+        errand = made_up.errand
+        self.declare_exposed_views()
+        if errand.isolation:
+            visit.choose_isolation(errand.isolation)
+        owner, server = errand.request["owner"], self.runtime.server
+        if (caller := errand.stand_ins.caller or users.recall(self._app, server, owner)) is None:
+            return Response(status=401)
+        session_id = errand.request["http"].get("HTTP_X_SESSION_ID")
+        made_up.requester = Requester(caller, session_id, errand.id, self.runtime.logger)
+        made_up.requester.visit, made_up.requester.stand_ins = visit, errand.stand_ins
+        self._show(context, made_up)
+        return None
 
     def _admit_again(self, context: Any, visit: Visit, repeat: Repeat) -> Response | None:
         exchange = repeat.exchange
@@ -163,18 +190,26 @@ class _Gate:
         self.entries: dict[str, Callable[[Any], Response | None]] = {}
         self.isolation = responses.Isolation(app.wsgi_app)
         self._started_in: int | None = None
+        self._serving_in: int | None = None
         app.wsgi_app = self.isolation  # type: ignore[method-assign]
         app.before_request_funcs.setdefault(None, []).insert(0, self.before_request)
 
     def before_request(self) -> Response | None:
-        if self._started_in != os.getpid():
-            for mount in self.mounts.values():
-                mount.start()
-            self._started_in = os.getpid()
         context = compat.request_context()
+        if self._serving_in != os.getpid():
+            self._start(_is_real(context.request.environ))
         rule = context.request.url_rule
         entry = rule and self.entries.get(rule.endpoint)
         return entry(context) if entry else None
+
+    def _start(self, is_real: bool) -> None:
+        for mount in self.mounts.values() if self._started_in != os.getpid() else ():
+            mount.start()
+        self._started_in = os.getpid()
+        if is_real:
+            self._serving_in = os.getpid()
+            for mount in self.mounts.values():
+                mount.start_features()
 
 
 def mounts(app: Flask) -> dict[str, Mount]:
@@ -223,6 +258,11 @@ def serve(**url_values: Any) -> Response:
     repeat = context.request.environ.get(REPEAT)
     response: Response = mount.answer(exchange) if repeat is None else repeat.run()
     return response
+
+
+def _is_real(environ: dict[str, Any]) -> bool:
+    """A server's own, and not the test client's, a command's or a Celery worker's."""
+    return STAND_INS not in environ and REPEAT not in environ
 
 
 def _end_with_the_request(app: Flask, context: Any, visit: Visit) -> None:

@@ -1,5 +1,6 @@
 """A request's way through the Flask app, which a later attempt or a probe takes again."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from io import BytesIO
@@ -9,6 +10,8 @@ from flask import Flask, Response
 from werkzeug.wrappers import Request
 
 from flask_mcp.adapters import compat
+from flask_mcp.definitions.values.encoding import encode
+from flask_mcp.services.host import Errand
 from flask_mcp.transport.exchange import Exchange
 from flask_mcp.transport.replies import Refusal
 
@@ -35,6 +38,33 @@ class Repeat:
         except BaseException as error:  # It is for our caller, not for the app's error handlers.
             self.error = error
         return Response(status=204)
+
+
+@dataclass
+class ErrandRequest:
+    """A request that is made up for an errand. It stands where an admitted exchange would."""
+
+    errand: Errand
+    requester: Any = None
+
+    def run(self) -> Response:
+        self.errand.work(self.requester)
+        return Response(status=204)
+
+
+def run_errand(app: Flask, errand: Errand) -> None:
+    params = {"name": errand.tool, "arguments": errand.request["arguments"]}
+    body = encode({"jsonrpc": "2.0", "id": errand.id, "method": "tools/call", "params": params})
+    environ = errand.request["http"] | {
+        "REQUEST_METHOD": "POST",
+        "CONTENT_TYPE": "application/json",
+        "CONTENT_LENGTH": str(len(body)),
+        "wsgi.input": BytesIO(body),
+        "wsgi.errors": sys.stderr,
+        REPEAT: ErrandRequest(errand),
+    }
+    with compat.fresh_request(app, environ) as context:
+        compat.full_dispatch(app, context).close()
 
 
 class FlaskPassage:

@@ -19,7 +19,7 @@ from flask_mcp import concurrency
 from flask_mcp.adapters import compat
 from flask_mcp.adapters.passage import FlaskPassage
 from flask_mcp.transport import replies
-from flask_mcp.transport.replies import Events, Headers, Reply
+from flask_mcp.transport.replies import Events, Headers, Reply, Whole
 
 _PRIVATE_CONTEXT = "flask_mcp.context"
 _STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
@@ -153,7 +153,8 @@ def _chunks(events: Events, start: Callable[[Reply | None], None]) -> Iterable[b
     has_started = False
     try:
         for event in events:
-            if isinstance(event, Reply) and event.status != 200 and not has_started:
+            is_alone = isinstance(event, Whole) or getattr(event, "status", 200) != 200
+            if isinstance(event, Reply) and is_alone and not has_started:
                 start(event)
                 yield event.body
                 return

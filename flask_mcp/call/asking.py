@@ -115,6 +115,15 @@ class MissingCapability(LibraryError):
         super().__init__(message, code="CLIENT_UNSUPPORTED")
 
 
+def check_supports(request: dict[str, Any], capabilities: Mapping[str, Any]) -> None:
+    feature, params = request["method"].partition("/")[0], request["params"]
+    declared = capabilities.get(feature)
+    part = params.get("mode", "form") if feature == "elicitation" else "tools" * ("tools" in params)
+    # An empty `elicitation` is older than its modes, and means forms.
+    if declared is None or (part and part not in (declared or ["form"])):
+        raise MissingCapability({feature: {part: {}} if part else {}})
+
+
 def _filled_in(form: Form, result: types.ElicitResult) -> Any:
     if result.action == "decline":
         raise LibraryError("The user declined to answer.", code="USER_DECLINED")

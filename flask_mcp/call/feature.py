@@ -35,6 +35,20 @@ class Feature:
         """Asked once for each operation, so that one without this feature pays nothing for it."""
         return step
 
+    def problems_with(self, operation: Operation, *, is_final: bool) -> Iterable[str]:
+        """Why it cannot be served. Until `is_final`, the app may still be setting itself up."""
+        return ()
+
+    def start(self) -> None:
+        """Called in each worker process, in its first real request."""
+
+    def has_background_work(self) -> bool:
+        return type(self).background_work is not Feature.background_work and bool(self.tables())
+
+    def background_work(self) -> bool:
+        """Do one piece of pending work, in an app context. Says whether there may be more."""
+        return False
+
     def is_listening(self, ending: "Ending") -> bool:
         return False
 

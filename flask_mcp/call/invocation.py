@@ -28,6 +28,8 @@ class Invocation(NamedTuple):
     answers: Mapping[str, Answer]
     user_id: str | None
     tenant: str | None
+    task_id: str | None = None
+    """Set for the run of a task, as against the call that asks for one."""
 
 
 class Client(Protocol):

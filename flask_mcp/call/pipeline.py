@@ -17,6 +17,8 @@ from flask_mcp.services.database.work import active_work
 def run(runtime: Runtime, invocation: Invocation, requester: Requester, client: Client) -> Outcome:
     """Make one attempt. It needs no HTTP request, and reports nothing: see `records.finish`."""
     operation = runtime.server.catalog.by_kind[invocation.kind][invocation.name]
+    if operation.task:
+        operation = operation.as_start if invocation.task_id is None else operation.as_task
     plan = runtime.plans.get(operation) or _plan(runtime, operation)
     requester.logger.extra["tool"] = operation.name
     requester.visit.capture()

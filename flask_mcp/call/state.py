@@ -40,7 +40,10 @@ class Call:
         self.invocation = invocation
         self.requester = requester
         self.client = client
-        usual = runtime.settings.stream_timeout if operation.stream else runtime.settings.timeout
+        usual = runtime.settings.timeout
+        if operation.stream:
+            is_task = operation.phase == "task"
+            usual = runtime.settings.task_timeout if is_task else runtime.settings.stream_timeout
         self.deadline = deadline = Deadline(operation.timeout or usual, client.cancellation)
         on_begin, user = runtime.server.on_begin, requester.caller.user
         rules = Rules(

@@ -40,6 +40,8 @@ class AroundCall(Feature):
     name = "around_call"
 
     def wrap(self, operation: Operation, step: Step) -> Step:
+        if operation.phase == "start":
+            return step
         hooks = self.runtime.server.around_call  # An app may add to them after the first call.
         return lambda call: _surrounded(step, call) if hooks else step(call)
 

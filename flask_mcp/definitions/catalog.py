@@ -11,6 +11,7 @@ class Catalog:
         self.by_kind: dict[Kind, dict[str, Operation]] = {k: {} for k in typing.get_args(Kind)}
         self.pages: dict[typing.Hashable, typing.Any] = {}
         """Lists as they were last encoded, each with the dict of `by_kind` that it shows."""
+        self.has_tasks = False
         self._watchers: list[Callable[[Operation], None]] = []
 
     def __iter__(self) -> Iterator[Operation]:
@@ -26,6 +27,7 @@ class Catalog:
             )
         # A new dict, so that a request that is reading the old one is not disturbed.
         self.by_kind[operation.kind] = {**named, operation.name: operation}
+        self.has_tasks |= bool(operation.task)
         for watcher in self._watchers:
             watcher(operation)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -57,6 +57,11 @@ class Operation:
     aliases: dict[str, str] = field(default_factory=dict)
     """For each field of `input=` that clients know by another name, that name."""
     log_arguments: bool = False
+    task: bool | Literal["required"] = False
+    before_task: Function | None = None
+    phase: Literal["call", "start", "task"] = "call"
+    """A task's tool is called twice: to start the task, and in a worker, to run it."""
+    fetches_a_task: bool = False
     has_header_parameters: bool = False
     template: UriTemplate | None = None
 
@@ -70,6 +75,18 @@ class Operation:
         for scope in self.scopes:
             if not _SCOPE.fullmatch(scope):
                 raise ValueError(f"{scope!r} is not an OAuth scope: use ASCII, without spaces.")
+
+    @property
+    def asks_much_of_a_database(self) -> bool:
+        return bool(self.demands_atomic or self.isolation or self.idempotency_key or self.task)
+
+    @cached_property
+    def as_start(self) -> "Operation":
+        return replace(self, phase="start", timeout=None, isolation=None)
+
+    @cached_property
+    def as_task(self) -> "Operation":
+        return replace(self, phase="task", stream=True, idempotency_key=None)
 
     @cached_property
     def encoded_listing(self) -> bytes:

@@ -10,6 +10,7 @@ from flask_mcp.definitions.catalog import Catalog
 from flask_mcp.definitions.errors import ToolError
 
 TokenLoader = Callable[[str], Any]
+UserLoader = Callable[[str, str | None], Any]
 ConnectionLoader = Callable[[Any], AbstractContextManager[Any] | None]
 SecretLoader = Callable[[str, str, Any], str | None]
 OnBegin = Callable[[Any, Any], object]
@@ -27,10 +28,12 @@ class ServerDefinition:
     subscriptions: bool = False
     max_tools: int | None = None
     orm_session: Any = None
+    celery: Any = None
     logger: logging.Logger | None = None
     catalog: Catalog = field(default_factory=Catalog)
 
     token_loader: TokenLoader | None = None
+    user_loader: UserLoader | None = None
     connection_loader: ConnectionLoader | None = None
     secret_loader: SecretLoader | None = None
     embedder: tuple[str, Embedder] | None = None

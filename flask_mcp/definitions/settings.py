@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, ValidationError
 from pydantic import PositiveFloat as Seconds
 from pydantic import PositiveInt as Count
 
@@ -45,6 +45,13 @@ class Settings(BaseModel):
     rate_limit: str | None = None
     rate_limit_storage: str | None = Field(None, repr=False)
     idempotency_ttl: Seconds = 7 * 24 * 3600
+
+    task_timeout: Seconds = 3600
+    task_lease: Seconds = 60
+    task_wait: Seconds = 45
+    task_ttl: Seconds = 24 * 3600
+    task_workers: NonNegativeInt = 4
+    max_open_tasks: Count = 100
 
     call_log: bool = False
     call_log_ttl: Seconds = 30 * 24 * 3600

@@ -46,6 +46,8 @@ class ToolOptions(CommonOptions, total=False):
     mutating: bool | None
     atomic: bool | None
     isolation: Isolation | None
+    task: bool | Literal["required"]
+    before_task: Function | None
     always_on: bool
     stream: bool
     rate_limit: str | None
@@ -67,6 +69,7 @@ def compile_tool(function: Function, powers: Powers, options: ToolOptions) -> Op
             raise signature.unusable(
                 "a key is stored with all the tool's writes. Drop atomic=False"
             )
+    task = _task(signature, options)
     if rate := options.get("rate_limit"):
         parse_rate(rate)
     listing = {
@@ -87,7 +90,9 @@ def compile_tool(function: Function, powers: Powers, options: ToolOptions) -> Op
         demands_atomic=options.get("atomic") is True,
         isolation=_isolation(signature, options.get("isolation")),
         always_on=options.get("always_on", False),
-        stream=options.get("stream", False),
+        stream=options.get("stream", False) and not task,
+        task=task,
+        before_task=options.get("before_task"),
         rate_limit=rate,
         idempotency_key=key,
         aliases=_aliases(options.get("input")) if key else {},
@@ -131,6 +136,17 @@ def _annotations(options: ToolOptions, powers: Powers) -> dict[str, Any]:
     if explicit.get("readOnlyHint", not writes):
         return {"readOnlyHint": True, "destructiveHint": False, "openWorldHint": False, **explicit}
     return {"readOnlyHint": False, **explicit}
+
+
+def _task(signature: Signature, options: ToolOptions) -> Any:
+    task = options.get("task", False)
+    if task not in (False, True, "required"):
+        raise signature.unusable('task= must be True or "required"')
+    if task and options.get("atomic") is False:
+        raise signature.unusable("a task commits with its result. Drop atomic=False")
+    if options.get("before_task") and not task:
+        raise signature.unusable("before_task= is for a task. Add task=True")
+    return task
 
 
 def _aliases(declared: Any) -> dict[str, str]:

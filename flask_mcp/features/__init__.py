@@ -11,6 +11,7 @@ from flask_mcp.features.metrics import Metrics
 from flask_mcp.features.rate_limits import RateLimits
 from flask_mcp.features.secrets import Secrets
 from flask_mcp.features.socket_guard import SocketGuard
+from flask_mcp.features.tasks import Tasks
 
 FEATURES: list[type[Feature]] = [
     # The steps of a call, from the outside in. The function itself is inside the last.
@@ -22,6 +23,7 @@ FEATURES: list[type[Feature]] = [
     RateLimits,
     steps.Transactions,
     Idempotency,
+    Tasks,
     SocketGuard,
     # These add no step.
     Announcements,

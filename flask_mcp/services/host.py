@@ -1,6 +1,24 @@
 """What the lower layers may know of the app that they serve."""
 
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+from flask_mcp.definitions.server import ServerDefinition
+from flask_mcp.definitions.users import Caller
+
+
+class Errand(NamedTuple):
+    """Work that needs a request of its own, long after the one that asked for it."""
+
+    id: str
+    tool: str
+    request: dict[str, Any]
+    """What was kept of that one: its `http` environ, its `owner` and its `arguments`."""
+    isolation: str | None
+    stand_ins: Any
+    work: Callable[[Any], None]
+    """Is given the `Requester`."""
 
 
 class Host:
@@ -15,6 +33,18 @@ class Host:
     def notes(self) -> dict[str, Any]:
         """The namespace in which the app keeps things for the present request."""
         return {}
+
+    def context(self) -> AbstractContextManager[object]:
+        """Enter the app, unless this thread is in it."""
+        return nullcontext()
+
+    def remember(self, server: ServerDefinition, caller: Caller) -> Any:
+        """What an errand needs to load this user again, as JSON."""
+        raise NotImplementedError
+
+    def run_errand(self, errand: Errand) -> None:
+        """Load the user, run the app's hooks and then, unless one of them refuses, the work."""
+        raise NotImplementedError
 
     def is_debugging(self) -> bool:
         return False

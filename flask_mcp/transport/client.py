@@ -8,7 +8,7 @@ from typing import Any, get_args
 from mcp_types import LoggingLevel
 
 from flask_mcp import sdk
-from flask_mcp.call.asking import MissingCapability
+from flask_mcp.call.asking import check_supports
 from flask_mcp.call.invocation import Answer
 from flask_mcp.definitions.errors import LibraryError, timed_out
 from flask_mcp.services.deadline import Cancellation
@@ -37,37 +37,37 @@ class HTTPClient:
     def progress(
         self, done: float, total: float | None, message: str | None, seconds: float
     ) -> None:
+        if (event := self.progress_event(done, total, message)) is not None:
+            self._put(event, seconds)
+
+    def progress_event(self, done: float, total: float | None, message: str | None) -> bytes | None:
         # The protocol wants progress only if it was asked for, and only if it grows.
-        if self._progress_token is not None and self._progress_made < done < math.inf:
-            self._progress_made = done
-            params = {"progressToken": self._progress_token, "progress": float(done)}
-            if total is not None and math.isfinite(total):
-                params["total"] = float(total)
-            if message is not None:
-                params["message"] = self._exchange.requester.redactor.text(str(message))
-            self._send("notifications/progress", params, seconds)
+        if (
+            self._progress_token is None
+            or done is None
+            or not self._progress_made < done < math.inf
+        ):
+            return None
+        self._progress_made = done
+        params = {"progressToken": self._progress_token, "progress": float(done)}
+        if total is not None and math.isfinite(total):
+            params["total"] = float(total)
+        if message is not None:
+            params["message"] = self._exchange.requester.redactor.text(str(message))
+        return replies.frame(replies.notification("notifications/progress", params))
 
     def notify(self, level: str, message: Any, seconds: float) -> None:
         if level in self.levels and level in sdk.allowed_log_levels(
             self._exchange.version, self._exchange.meta
         ):
             params = {"level": level, "data": self._exchange.requester.redactor.value(message)}
-            self._send("notifications/message", params, seconds)
+            self._put(replies.frame(replies.notification("notifications/message", params)), seconds)
 
     def check_can_ask(self, request: dict[str, Any]) -> None:
         if obstacle := self._obstacle_to_asking():
             message = f"This call has to ask the client something, but {obstacle}."
             raise LibraryError(message, code="CANNOT_ASK", data=obstacle)
-        feature, params = request["method"].partition("/")[0], request["params"]
-        declared = self._exchange.capabilities().get(feature)
-        part = (
-            params.get("mode", "form")
-            if feature == "elicitation"
-            else "tools" * ("tools" in params)
-        )
-        # An empty `elicitation` is older than its modes, and means forms.
-        if declared is None or (part and part not in (declared or ["form"])):
-            raise MissingCapability({feature: {part: {}} if part else {}})
+        check_supports(request, self._exchange.capabilities())
 
     def _obstacle_to_asking(self) -> str | None:
         if not self._exchange.seals.has_key:
@@ -86,10 +86,7 @@ class HTTPClient:
     def _progress_token(self) -> Any:
         return sdk.progress_token_from_params(self._exchange.params)
 
-    def _send(self, method: str, params: dict[str, Any], seconds: float) -> None:
+    def _put(self, event: bytes, seconds: float) -> None:
         channel = self.channel
-        if channel is None:
-            return
-        event = replies.frame(replies.notification(method, params))
-        if not channel.put(event, seconds) and not channel.is_closed:
+        if channel is not None and not channel.put(event, seconds) and not channel.is_closed:
             raise timed_out()

@@ -17,8 +17,9 @@ from flask_mcp.call.runtime import Runtime
 from flask_mcp.definitions.errors import InsufficientScope, ToolError, Unauthorized
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.users import ANONYMOUS, Caller
+from flask_mcp.definitions.values.encoding import decode
 from flask_mcp.services.database.orms import Visit
-from flask_mcp.transport import endings, eras, parsing, questions, replies, streams
+from flask_mcp.transport import endings, eras, parsing, questions, replies, streams, waiting
 from flask_mcp.transport.auth import origins
 from flask_mcp.transport.auth.bearer import Auth
 from flask_mcp.transport.auth.seals import Keys, Seals
@@ -149,6 +150,9 @@ class Endpoint:
             return streams.converse(exchange, client, attempt, needed)
         if method == "initialize":
             reply.headers = (*reply.headers, ("Mcp-Session-Id", exchange.new_conversation()))
+        elif dispatch.awaited_task is not None:
+            meta = decode(reply.body)["result"].get("_meta")
+            return waiting.Wait(exchange, client, dispatch.awaited_task, meta).events()
         elif dispatch.listening is not None:
             return self._listeners.stream(exchange, dispatch.listening)
         return reply

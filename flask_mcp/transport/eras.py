@@ -12,6 +12,8 @@ from flask_mcp import sdk
 from flask_mcp.transport.parsing import Environ
 from flask_mcp.transport.replies import Refusal
 
+_NAME_PARAMS = dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), "taskId")
+
 
 def revision(environ: Environ, message: dict[str, Any], server: sdk.Server) -> str:
     """The protocol revision of a message, once its headers are found to agree with it."""
@@ -29,9 +31,8 @@ def revision(environ: Environ, message: dict[str, Any], server: sdk.Server) -> s
         "mcp-name": environ.get("HTTP_MCP_NAME"),
     }
     custom = server.get_method(message["method"])
-    route = sdk.classify_inbound_request(
-        message, headers=headers, name_param=custom.name_param if custom else None
-    )
+    name_param = custom.name_param if custom else _NAME_PARAMS.get(message["method"])
+    route = sdk.classify_inbound_request(message, headers=headers, name_param=name_param)
     reject(route)
     return str(header)
 

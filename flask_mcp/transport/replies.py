@@ -30,6 +30,10 @@ class Reply:
     headers: Headers = JSON_HEADERS
 
 
+class Whole(Reply):
+    """Ends a generator of events with a plain response, for a client that takes no stream."""
+
+
 Events = Generator[bytes | Reply, None, None]
 """SSE frames, and last a `Reply`. An HTTP error that comes first replaces the stream."""
 
@@ -77,6 +81,12 @@ def result(request_id: Any, fields: dict[str, Any], encoded: bytes | None = None
     if encoded is None:
         return Reply(head)
     return Reply(b"".join((head[:-2], b"," if fields else b"", memoryview(encoded)[1:], b"}")))
+
+
+def failed_call(error: dict[str, Any]) -> dict[str, Any]:
+    """The result of a tool, with an error's envelope as its text."""
+    content = [{"type": "text", "text": encode(error).decode()}]
+    return {"content": content, "isError": True, "resultType": "complete"}
 
 
 def notification(method: str, params: dict[str, Any]) -> bytes:

@@ -13,8 +13,8 @@ from flask_mcp import MCP, Context, ToolError, ToolResult
 
 app = Flask(__name__)
 app.config.update(SECRET_KEY="a key for tests", MCP_DATABASE_URL=os.environ["DATABASE_URL"])
+app.config.update(MCP_TASK_WORKERS=8)  # The suite leaves tasks of a minute running.
 mcp = MCP(app, name="conformance", version="1.0", public=True, subscriptions=True)
-assert app.test_cli_runner().invoke(args="mcp db upgrade").exit_code == 0
 
 PNG = bytes.fromhex(
     "89504e470d0a1a0a0000000d4948445200000001000000010802000000907753de"
@@ -317,3 +317,57 @@ def test_input_required_result_prompt(ctx: Context):
 @mcp.completion
 def complete(value: str):
     return [word for word in ("paris", "park", "party") if word.startswith(value)]
+
+
+@mcp.tool
+def greet(name: str):
+    """Greet."""
+    return f"Hello, {name}!"
+
+
+@mcp.tool(task=True)
+def slow_compute(ctx: Context, seconds: float = 0, label: str = ""):
+    """Take a while."""
+    for tenth in range(int(seconds * 10)):
+        ctx.progress(tenth, seconds * 10, label)
+        time.sleep(0.1)
+    return f"Computed {label}."
+
+
+@mcp.tool(task="required")
+def failing_job():
+    """Fail."""
+    time.sleep(1)
+    raise ToolError("The job failed.")
+
+
+@mcp.tool(task=True)
+def protocol_error_job():
+    """Crash."""
+    raise RuntimeError("The job crashed.")
+
+
+@mcp.tool(task=True, mutating=True)
+def confirm_delete(ctx: Context, filename: str):
+    """Ask, and then say so."""
+    return "Deleted." if ctx.elicit(f"Delete {filename}?", form(confirm=bool)).confirm else "Kept."
+
+
+@mcp.tool(task=True)
+def multi_input(ctx: Context):
+    """Ask two things at once."""
+    answers = ctx.ask({"name": ("Who?", form(name=str)), "sure": ("Sure?", form(confirm=bool))})
+    return f"{answers['name'].name}: {answers['sure'].confirm}"
+
+
+def users_name(ctx):
+    return ctx.elicit("What is your name?", form(name=str), "user_name").name
+
+
+@mcp.tool(task="required", before_task=users_name)
+def test_tool_with_task(ctx: Context):
+    """Ask before there is a task."""
+    return f"Hello, {users_name(ctx)}!"
+
+
+assert app.test_cli_runner().invoke(args="mcp db upgrade").exit_code == 0

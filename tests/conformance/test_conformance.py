@@ -29,6 +29,32 @@ def server(cluster):
         yield server
 
 
+TASKS = [
+    "lifecycle",
+    "capability-negotiation",
+    "wire-fields",
+    "request-state-removal",
+    "mrtr-input",
+]
+TASKS += ["request-headers", "dispatch-and-envelope", "required-task-error", "mrtr-composition"]
+
+
+def assert_passed(folder, scenario):
+    (report,) = folder.glob(f"server-{scenario}-2*T*/checks.json")
+    checks = json.loads(report.read_text())
+    assert [each for each in checks if each["status"] in ("FAILURE", "WARNING")] == []
+    assert any(each["status"] == "SUCCESS" for each in checks), scenario
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scenario", [f"tasks-{name}" for name in TASKS])
+def test_each_task_scenario_passes(server, scenario, tmp_path):
+    program = Path(os.environ["NODE_MODULES"], "@modelcontextprotocol/conformance/dist/index.js")
+    run = node(program, "server", "--url", server.url, "--scenario", scenario, "-o", tmp_path)
+    assert_passed(tmp_path, scenario)
+    assert run.returncode == 0, run.stdout
+
+
 def test_every_required_scenario_passes_without_a_warning(server, era, tmp_path):
     suite = Path(os.environ["NODE_MODULES"], "@modelcontextprotocol/conformance")
     listed = (
@@ -50,8 +76,5 @@ def test_every_required_scenario_passes_without_a_warning(server, era, tmp_path)
     )
     assert len(required) == REQUIRED[era]
     for scenario in required + ALSO[era]:
-        (report,) = tmp_path.glob(f"server-{scenario}-2*T*/checks.json")
-        checks = json.loads(report.read_text())
-        assert [each for each in checks if each["status"] in ("FAILURE", "WARNING")] == []
-        assert any(each["status"] == "SUCCESS" for each in checks), scenario
+        assert_passed(tmp_path, scenario)
     assert run.returncode == 0, run.stdout

@@ -144,6 +144,7 @@ class Wire:
             meta["io.modelcontextprotocol/protocolVersion"] = MODERN
             meta["io.modelcontextprotocol/clientCapabilities"] = self.capabilities
             routing = {"Mcp-Method": method, "Mcp-Name": params.get("name") or params.get("uri")}
+            routing["Mcp-Name"] = params.get("taskId", routing["Mcp-Name"])
         self.last_id = next(self._ids)
         return {"id": self.last_id, "method": method, "params": {**params, "_meta": meta}}, routing
 

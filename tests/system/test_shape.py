@@ -74,7 +74,7 @@ def test_imports_point_down_and_each_framework_stays_in_its_place():
 
 
 def test_a_feature_is_known_only_to_the_list():
-    """And to what gives it a public name: the `MCP` object, and the protocol's listeners."""
+    """And to what gives it a public name: the `MCP` object, and the protocol's own methods."""
     allowed = {
         "features/__init__.py",
         "adapters/extension.py",
@@ -85,6 +85,7 @@ def test_a_feature_is_known_only_to_the_list():
         for top, *rest in imports(file):
             if top == "flask_mcp" and rest[0] == "features" and rest[1] != "FEATURES":
                 is_its_own = path.parts[:2] == ("features", rest[1])
+                is_its_own |= rest[1] == "tasks" and path.stem in ("tasks", "waiting")
                 assert is_its_own or path.as_posix() in allowed, (file, rest)
 
 

@@ -43,7 +43,8 @@ class CallLog(Feature):
             return table.last(db, query, limit)[::-1]
 
     def wrap(self, operation: Operation, step: Step) -> Step:
-        return partial(self._trailed, step) if self.runtime.settings.call_log else step
+        is_logged = self.runtime.settings.call_log and operation.phase != "start"
+        return partial(self._trailed, step) if is_logged else step
 
     def is_listening(self, ending: Ending) -> bool:
         return self.runtime.settings.call_log

@@ -12,6 +12,7 @@ from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.schemas.arguments import invalid
 from flask_mcp.definitions.values.encoding import digest
 from flask_mcp.features.idempotency import records
+from flask_mcp.services.database import migrations
 from flask_mcp.services.database.transaction import Transaction
 
 # A model that is asked for a random UUID often writes one of those that documentation uses.
@@ -21,10 +22,15 @@ _SHORTEST_SECRET, _FEWEST_SYMBOLS = 20, 7
 
 class Idempotency(Feature):
     name = "idempotency"
+    _has_seen_tables = False
 
     def wrap(self, operation: Operation, step: Step) -> Step:
         argument = operation.idempotency_key
-        return partial(self._once, step, argument) if argument else step
+        if argument:
+            return partial(self._once, step, argument)
+        if operation.read_only or operation.phase == "task":
+            return step
+        return lambda call: self._confirmed(step, call) if call.invocation.answers else step(call)
 
     def prune(self, db: Transaction) -> int:
         return records.prune(db)
@@ -53,6 +59,27 @@ class Idempotency(Feature):
         records.store(db, key, result)
         db.is_safe_to_repeat = True
         return result
+
+    def _confirmed(self, step: Step, call: Call) -> bytes:
+        """A 2026 client carries the state of a call itself, and so can send one "yes" twice."""
+        params = call.invocation.params
+        if not params.get("requestState") or not self._has_tables():
+            return step(call)
+        db = call.work.at_home
+        key = self._key(call, [params["requestState"], params.get("inputResponses")])
+        if (stored := records.claim(db, key, "", self.runtime.settings.answer_timeout)) is not None:
+            call.is_replay = True
+            return stored
+        result = step(call)
+        records.store(db, key, result)
+        return result
+
+    def _has_tables(self) -> bool:
+        database = self.runtime.database
+        if database.has_home and not self._has_seen_tables:
+            with database.own_transaction(read_only=True) as db:
+                self._has_seen_tables = 1 not in migrations.pending(db, "core", migrations.CORE)
+        return self._has_seen_tables
 
     def _key(self, call: Call, given: Any) -> str:
         identity = call.requester.caller.identity

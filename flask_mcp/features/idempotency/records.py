@@ -32,6 +32,9 @@ def claim(db: Transaction, key: str, arguments: str, ttl: float) -> bytes | None
                     "This key was already used with other arguments. Send a fresh UUID.",
                     code="IDEMPOTENCY_KEY_REUSED",
                 )
+            if result is None:  # A tool that is not atomic has committed its claim, and no more.
+                message = "This answer was already acted on. Look at what it did."
+                raise LibraryError(message, code="ALREADY_ANSWERED")
             return bytes(result)
 
 

@@ -37,7 +37,7 @@ class RateLimits(Feature):
 
     def wrap(self, operation: Operation, step: Step) -> Step:
         rate = operation.rate_limit or self.runtime.settings.rate_limit
-        if operation.kind != "tool" or not rate:
+        if operation.kind != "tool" or operation.phase == "task" or not rate:
             return step
         return partial(self._limited, step, parse_rate(rate))
 

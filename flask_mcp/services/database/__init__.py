@@ -106,8 +106,6 @@ class Database:
 
     def problems_with(self, operation: Operation) -> Iterator[str]:
         """Why a tool cannot work on the databases that the app has so far."""
-        if not (operation.demands_atomic or operation.isolation or operation.idempotency_key):
-            return
         found = [orm for orm in self._find_orms() if orm.drivers()]
         is_keyed = operation.idempotency_key and self._server.orm_session is not None
         asked = operation.demands_atomic or operation.isolation or is_keyed
@@ -121,6 +119,14 @@ class Database:
             known = [each for each in (orm and orm.address(), self._address) if each]
             if known and not any(each.driver.holds_our_tables for each in known):
                 yield f"{operation.name} has an idempotency key. {sources.NEEDS_A_HOME}"
+
+    def can_write_at_home(self) -> bool:
+        """Whether all that a tool may write to looks to be the home database, as things are."""
+        addresses = [orm.address() for orm in self._find_orms() if orm.drivers()]
+        addresses += [self._address] if self._address else []
+        is_one = len({(each.driver.database, each.name) for each in addresses}) <= 1
+        can_hold = all(each.driver.holds_our_tables for each in addresses)
+        return is_one and can_hold and self._server.connection_loader is None
 
     def _find_orms(self) -> list[ORM]:
         session = (

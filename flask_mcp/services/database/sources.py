@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from flask_mcp.concurrency import PerProcess
 from flask_mcp.definitions.errors import Unauthorized
@@ -50,6 +50,8 @@ class Address(NamedTuple):
 
     driver: type[Driver]
     connect: Callable[[float], Any]
+    name: str
+    """Of the database, or of SQLite's file."""
     sqlite_file: str | None = None
 
     @property
@@ -85,7 +87,13 @@ def address_of(url: str) -> Address:
         driver = drivers.named(package)
     except ImportError as error:
         raise ImportError(f"This database URL needs the package {package}. Install it.") from error
-    return Address(driver, partial(driver.connect, target), file)
+    return Address(
+        driver, partial(driver.connect, target), name_of(file or urlsplit(target).path), file
+    )
+
+
+def name_of(database: object) -> str:
+    return unquote(str(database)).rpartition("/")[2]
 
 
 def pooled(address: Address, settings: Settings, *, is_ours: bool) -> Source:

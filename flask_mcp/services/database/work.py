@@ -87,6 +87,18 @@ class UnitOfWork(Observer):
             )
         return self._records
 
+    @property
+    def at_home(self) -> Transaction:
+        """One on the database that has the library's tables: `ctx.db`'s, if that is there."""
+        if self._records is None:
+            database = self._database
+            is_main = database.is_ctx_db_at_home
+            self._records = self.main if is_main else self.enlist(database.home(), on_begin=False)
+        return self._records
+
+    def writers(self) -> list[Transaction]:
+        return [each for each in self._transactions if each.may_have_written]
+
     def join(self) -> "list[Link]":
         """Take over what the app's ORMs have open."""
         if self._links is None:

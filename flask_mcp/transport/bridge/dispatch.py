@@ -18,6 +18,9 @@ class Dispatch:
     listening: Any = None
     """What a `subscriptions/listen` asked for, once the kernel has validated it."""
 
+    awaited_task: str | None = None
+    """The task whose result is to be the answer."""
+
     def __init__(self, exchange: Exchange, client: HTTPClient) -> None:
         self.exchange = exchange
         self.client = client

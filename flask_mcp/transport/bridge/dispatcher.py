@@ -14,7 +14,7 @@ from flask_mcp.definitions.server import ServerDefinition
 from flask_mcp.transport import replies
 from flask_mcp.transport.bridge.dispatch import Dispatch
 from flask_mcp.transport.bridge.runner import Runner
-from flask_mcp.transport.methods import calls, listings, subscriptions
+from flask_mcp.transport.methods import calls, listings, subscriptions, tasks
 from flask_mcp.transport.replies import Refusal, Reply
 
 Handler = Callable[[Dispatch, dict[str, Any]], dict[str, Any]]
@@ -80,6 +80,11 @@ class Dispatcher:
 
     def _serve_kind(self, operation: Operation) -> None:
         self._serve(_HANDLERS[operation.kind])
+        if operation.task:
+            self.sdk_server.extensions[tasks.EXTENSION] = {}
+            self._serve(
+                dict(zip(tasks.METHODS, (tasks.get, tasks.update, tasks.cancel), strict=True))
+            )
         if operation.stream:
             self._serve({"logging/setLevel": calls.set_level})
 

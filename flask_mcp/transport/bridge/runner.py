@@ -68,7 +68,7 @@ class Runner:
 
     def _is_all_ours(self, method: str) -> bool:
         server = self._server
-        if server.extensions or (server.middleware and server.middleware != self._tracing):
+        if server.middleware and server.middleware != self._tracing:
             return False
         return server.get_request_handler(method) is self._trusted.get(method)
 

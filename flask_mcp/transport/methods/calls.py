@@ -16,10 +16,12 @@ from flask_mcp.definitions.errors import (
     envelope,
 )
 from flask_mcp.definitions.operations import Kind, Operation
-from flask_mcp.definitions.values.encoding import decode, encode
-from flask_mcp.transport import questions
+from flask_mcp.definitions.values.encoding import decode
+from flask_mcp.transport import questions, waiting
 from flask_mcp.transport.bridge.dispatch import Dispatch
 from flask_mcp.transport.exchange import Exchange
+from flask_mcp.transport.methods import tasks
+from flask_mcp.transport.replies import failed_call
 
 REPLAYED = "flask-mcp/replayed"
 
@@ -27,16 +29,23 @@ _RESOURCE_NOT_FOUND_2025 = -32002
 
 Params = dict[str, Any]
 
+_AWAITED: Params = {"content": [], "resultType": "complete"}
+"""What the kernel is given for a result that is still to come."""
+
 
 def call_tool(dispatch: Dispatch, params: Params) -> Params:
     tool = _find(dispatch.exchange, "tool", params["name"])
+    is_of_a_task = bool(tool.task) or tool.fetches_a_task
+    if is_of_a_task and _resumes_a_task(dispatch, tool):
+        return _AWAITED.copy()
     outcome = _run(dispatch, tool, params.get("arguments") or {})
     if outcome.error is not None:
-        content = [{"type": "text", "text": encode(envelope(outcome.error)).decode()}]
-        return {"content": content, "isError": True, "resultType": "complete"}
+        return failed_call(envelope(outcome.error))
     fields: Params = {"content": [], "isError": False}
     if outcome.label == "replayed":
         fields["_meta"] = {REPLAYED: True}
+    if is_of_a_task and outcome.result is not None:
+        return _for_a_task(dispatch, tool, decode(outcome.result), fields)
     return _result(dispatch, fields, outcome)
 
 
@@ -102,6 +111,31 @@ def complete_result(dispatch: Dispatch, fields: Params, result: bytes) -> Params
     return fields
 
 
+def _resumes_a_task(dispatch: Dispatch, tool: Operation) -> bool:
+    """Whether this call only brings the answers for a task that an earlier round started."""
+    exchange = dispatch.exchange
+    if tool.task == "required":
+        tasks.require(exchange)
+    tasks.note_the_request(exchange)
+    if exchange.is_modern and "requestState" in exchange.params:
+        dispatch.client.answers = questions.answers_in(exchange)
+        dispatch.awaited_task = waiting.task_in(dispatch.client.answers)
+    return dispatch.awaited_task is not None
+
+
+def _for_a_task(dispatch: Dispatch, tool: Operation, result: Params, fields: Params) -> Params:
+    meta = {"_meta": fields["_meta"]} if "_meta" in fields else {}
+    if tool.fetches_a_task:
+        dispatch.awaited_task = result["structuredContent"]["taskId"]
+    elif "taskId" not in result:  # A key that was stored before the tool became a task.
+        return {**fields, **result, "resultType": "complete"}
+    elif tasks.is_spoken(dispatch.exchange):
+        return tasks.handle(result) | meta
+    else:
+        dispatch.awaited_task = result["taskId"]
+    return _AWAITED | meta
+
+
 def _find(exchange: Exchange, kind: Kind, name: str) -> Operation:
     operation = access.find(exchange.runtime.server.catalog, kind, name, exchange.requester)
     if operation is None:
@@ -119,6 +153,8 @@ def _run(dispatch: Dispatch, operation: Operation, arguments: Params) -> Outcome
     outcome = pipeline.run(exchange.runtime, invocation, exchange.requester, client)
     if outcome.questions is not None and not exchange.is_modern:
         raise InputNeeded(outcome.questions.questions, outcome.questions.answers)
+    if operation.task and outcome.label == "ok":
+        exchange.is_finished = True  # The call has only begun. Its end is reported by its worker.
     exchange.finish(invocation, outcome)
     if outcome.result is None and outcome.questions is None:
         # The traceback leads back to this frame, and the cycle would hold the request.

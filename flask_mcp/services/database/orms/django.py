@@ -32,7 +32,12 @@ class Django:
     def address(self) -> Address:
         wrapper = connections[DEFAULT_DB_ALIAS]
         file = str(wrapper.settings_dict["NAME"]) if wrapper.vendor == "sqlite" else None
-        return Address(_driver_of(wrapper), partial(_connect, wrapper), file)
+        return Address(
+            _driver_of(wrapper),
+            partial(_connect, wrapper),
+            sources.name_of(wrapper.settings_dict["NAME"]),
+            file,
+        )
 
     def drivers(self) -> Sequence[type[Driver]]:
         return [_driver_of(each) for each in connections.all() if each.vendor != "unknown"]

@@ -161,7 +161,9 @@ def _address_of(engine: Any) -> Address:
     file = (engine.url.database or ":memory:") if driver.database == "sqlite" else None
     # A pool like the app's has its arguments and its connect events, but none of its state.
     twin = cache(engine.pool.recreate)
-    return Address(driver, partial(_connect, driver, twin), file)
+    return Address(
+        driver, partial(_connect, driver, twin), sources.name_of(engine.url.database), file
+    )
 
 
 def _driver_of(engine: Any) -> type[Driver]:

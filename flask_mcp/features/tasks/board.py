@@ -1,0 +1,304 @@
+"""The tables of tasks, and each change that can be made to one.
+
+A task's row is also its outbox. Its lease and progress are in a second table, as a tool under
+REPEATABLE READ could not write its result to a row that had changed since the tool began.
+"""
+
+import time
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from flask_mcp.call.runtime import Runtime
+from flask_mcp.definitions.values.encoding import decode, encode
+from flask_mcp.services.database import migrations
+from flask_mcp.services.database.sources import Source
+from flask_mcp.services.database.transaction import Transaction, own_transaction
+
+_TABLES = [
+    """CREATE TABLE flask_mcp_tasks (
+        id text PRIMARY KEY,
+        server text NOT NULL,
+        tenant text NOT NULL,
+        user_id text NOT NULL,
+        name text NOT NULL,
+        status text NOT NULL,
+        attempt integer NOT NULL,
+        tries integer NOT NULL,
+        created_at double precision NOT NULL,
+        updated_at double precision NOT NULL,
+        expires_at double precision NOT NULL,
+        questions text NOT NULL,
+        ending text NOT NULL,
+        request text NOT NULL,
+        answers text NOT NULL
+    )""",
+    """CREATE TABLE flask_mcp_task_leases (
+        id text PRIMARY KEY,
+        server text NOT NULL,
+        due_at double precision NOT NULL,
+        sent_at double precision NOT NULL,
+        progress text NOT NULL
+    )""",
+    "CREATE INDEX flask_mcp_tasks_expiry ON flask_mcp_tasks (expires_at)",
+    "CREATE INDEX flask_mcp_tasks_open ON flask_mcp_tasks (user_id, tenant) "
+    "WHERE status IN ('working', 'input_required')",
+    "CREATE INDEX flask_mcp_task_leases_due ON flask_mcp_task_leases (server, due_at)",
+]
+STEPS: Sequence[migrations.Step] = [{"postgresql": _TABLES, "sqlite": _TABLES}]
+
+OPEN = ("working", "input_required")
+_STATE = "t.id, tenant, user_id, name, status, attempt, tries, created_at, updated_at, expires_at"
+_ALIVE = "(expires_at > %s OR status = 'working')"
+_CURRENT = "id = %s AND attempt = %s AND status = 'working'"
+
+
+@dataclass
+class Task:
+    id: str
+    tenant: str
+    user_id: str
+    name: str
+    status: str
+    attempt: int
+    """Goes up with each claim. Only the current attempt can change the task."""
+    tries: int
+    """The attempts since it was made, or last got an answer."""
+    created_at: float
+    updated_at: float
+    expires_at: float
+    questions: str = "{}"
+    ending: str = ""
+    """The encoded result, or `{"error": envelope}`."""
+    progress: str | None = None
+
+    @property
+    def status_message(self) -> str | None:
+        if self.status != "working" or not self.progress:
+            return None
+        done, total, message = decode(self.progress)
+        count = f"{done or 0:g}" + ("" if total is None else f" of {total:g}")
+        return f"{message} ({count})" if message else count
+
+    @property
+    def error(self) -> dict[str, Any] | None:
+        return decode(self.ending)["error"] if self.ending.startswith('{"error":') else None
+
+
+@dataclass
+class Claim:
+    task: Task
+    request: dict[str, Any]
+    answers: dict[str, Any]
+
+
+class Board:
+    """The tasks of one server, through one source of connections."""
+
+    def __init__(self, runtime: Runtime, source: Source, is_on_sqlite: bool) -> None:
+        self._source = source
+        self._is_on_sqlite = is_on_sqlite
+        self._server = runtime.server.name
+        self._settings = runtime.settings
+
+    def transaction(
+        self, *, read_only: bool = False, seconds: float | None = None
+    ) -> AbstractContextManager[Transaction]:
+        return own_transaction(self._source, seconds or self._settings.timeout, read_only=read_only)
+
+    def add(
+        self, db: Transaction, task: Task, request: dict[str, Any], answers: dict[str, Any]
+    ) -> bool:
+        """Says whether its owner had room for another open task."""
+        owner = (task.user_id, task.tenant)
+        if not self._is_on_sqlite:  # There the transaction itself is the lock.
+            db.query("SELECT pg_advisory_xact_lock(hashtextextended(%s, 1))", [repr(owner)])
+        row = (task.id, self._server, task.tenant, task.user_id, task.name, task.created_at)
+        has_room = db.change(
+            "INSERT INTO flask_mcp_tasks (id, server, tenant, user_id, name, created_at, "
+            "updated_at, expires_at, request, answers, status, attempt, tries, questions, ending) "
+            "SELECT %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, 'working', 0, 0, '{}', '' WHERE %s > "
+            f"(SELECT count(*) FROM flask_mcp_tasks WHERE status IN {OPEN!r} "
+            f"AND user_id = %s AND tenant = %s AND {_ALIVE})",
+            (
+                *(*row, task.updated_at, task.expires_at, _json(request), _json(answers)),
+                *(self._settings.max_open_tasks, *owner, task.created_at),
+            ),
+        )
+        if has_room:
+            self._queue(db, task.id)
+        return bool(has_room)
+
+    def find(self, id: str, owner: tuple[str, str] | None) -> Task | None:
+        """Another's task is exactly as absent as one that does not exist."""
+        found = self.list("t.id = %s", [id], 1, "ending")
+        is_theirs = found and owner in (None, (found[0].tenant, found[0].user_id))
+        return found[0] if is_theirs else None
+
+    def list(
+        self, where: str, values: Sequence[Any], limit: int, ending: str = "''"
+    ) -> Sequence[Task]:
+        with self.transaction(read_only=True) as db:
+            rows = db.query(
+                f"SELECT {_STATE}, questions, {ending}, progress "
+                "FROM flask_mcp_tasks t LEFT JOIN flask_mcp_task_leases USING (id, server) "
+                f"WHERE server = %s AND {_ALIVE} AND {where} ORDER BY created_at DESC LIMIT %s",
+                [self._server, time.time(), *values, limit],
+            )
+        return [Task(*row) for row in rows]
+
+    def is_any_due(self) -> bool:
+        with self.transaction(read_only=True) as db:
+            due = "SELECT 1 FROM flask_mcp_task_leases WHERE server = %s AND due_at <= %s LIMIT 1"
+            return bool(db.query(due, (self._server, time.time())))
+
+    def claim(self, id: str | None, ended: Collection[str] = ()) -> Claim | None:
+        """Take the task `id` if it is due, or else the oldest. Drop the leases of the `ended`."""
+        with self.transaction() as db:
+            if ended:
+                self._drop_leases(db, ended)
+            while due := self._next_due(db, id):
+                for *state, request, answers in db.query(
+                    "UPDATE flask_mcp_tasks AS t SET attempt = attempt + 1, tries = tries + 1 "
+                    f"WHERE id = %s AND status = 'working' "
+                    f"RETURNING {_STATE[2:]}, request, answers",
+                    [due],
+                ):
+                    return Claim(Task(*state), decode(request), decode(answers))
+                self._drop_leases(db, [due])
+        return None
+
+    def end(
+        self, db: Transaction, task: Task, status: str, ending: bytes, as_owner: Any = None
+    ) -> bool:
+        """Says whether this attempt was still the current one, and the task not cancelled."""
+        now = time.time()
+        expiry = max(task.expires_at, now + self._settings.task_ttl)
+        return bool(
+            db.change(
+                "UPDATE flask_mcp_tasks SET status = %s, ending = %s, updated_at = %s, "
+                f"expires_at = %s, request = '{{}}', answers = '{{}}' WHERE {_CURRENT}",
+                (status, ending.decode(), now, expiry, task.id, task.attempt),
+                as_owner,
+            )
+        )
+
+    def park(self, task: Task, questions: dict[str, Any], answers: dict[str, Any]) -> None:
+        with self.transaction() as db:
+            if db.change(
+                "UPDATE flask_mcp_tasks SET status = 'input_required', questions = %s, "
+                f"answers = %s, updated_at = %s, tries = 0 WHERE {_CURRENT}",
+                (_json(questions), _json(answers), time.time(), task.id, task.attempt),
+            ):
+                self._drop_leases(db, [task.id])
+
+    def answer(self, id: str, responses: dict[str, Any]) -> bool:
+        """Take the answers to questions that are open. Says whether the task can now go on."""
+        with self.transaction() as db:
+            parked = "WHERE id = %s AND status = 'input_required'"
+            lock = (
+                f"UPDATE flask_mcp_tasks SET updated_at = %s {parked} RETURNING questions, answers"
+            )
+            for row in db.query(lock, (time.time(), id)):
+                questions, answers = map(decode, row)
+                for name in questions.keys() & responses.keys():
+                    asked = questions.pop(name)
+                    answers[asked["key"]] = (asked["fingerprint"], responses[name])
+                db.change(
+                    "UPDATE flask_mcp_tasks SET questions = %s, answers = %s, status = %s "
+                    f"{parked}",
+                    (_json(questions), _json(answers), OPEN[bool(questions)], id),
+                )
+                if not questions:
+                    self._queue(db, id)
+                return not questions
+        return False
+
+    def cancel(self, id: str) -> bool:
+        """Says whether it was still open."""
+        with self.transaction() as db:
+            was_open = db.change(
+                "UPDATE flask_mcp_tasks SET status = 'cancelled', updated_at = %s, "
+                "questions = '{}', request = '{}', answers = '{}' "
+                f"WHERE id = %s AND status IN {OPEN!r}",
+                (time.time(), id),
+            )
+            self._drop_leases(db, [id])
+        return bool(was_open)
+
+    def renew(self, task: Task, seconds: float, progress: str | None = None) -> None:
+        """Keep others from the task for so long."""
+        with self.transaction(seconds=0.2 if self._is_on_sqlite else None) as db:
+            db.change(
+                "UPDATE flask_mcp_task_leases SET due_at = %s, sent_at = 0, "
+                "progress = coalesce(%s, progress) WHERE id = %s "
+                f"AND EXISTS (SELECT 1 FROM flask_mcp_tasks WHERE {_CURRENT})",
+                (time.time() + seconds, progress, task.id, task.id, task.attempt),
+            )
+
+    def current_attempts(self, ids: Sequence[str]) -> dict[str, int]:
+        """Of those tasks that nobody has cancelled."""
+        with self.transaction(read_only=True) as db:
+            among = f"id IN ({_marks(ids)}) AND status <> 'cancelled'"
+            return dict(db.query(f"SELECT id, attempt FROM flask_mcp_tasks WHERE {among}", ids))
+
+    def take_unsent(self, limit: int) -> Sequence[str]:
+        """The due tasks whose message may have been lost, which are now taken as sent."""
+        now = time.time()
+        with self.transaction() as db:
+            rows = db.query(
+                "UPDATE flask_mcp_task_leases SET sent_at = %s WHERE id IN (SELECT id "
+                "FROM flask_mcp_task_leases WHERE server = %s AND due_at <= %s AND sent_at < %s "
+                f"ORDER BY due_at LIMIT %s {self._unless_locked}) RETURNING id",
+                (now, self._server, now, now - self._settings.task_lease, limit),
+            )
+        return [id for (id,) in rows]
+
+    def drop_lease(self, id: str) -> None:
+        with self.transaction() as db:
+            self._drop_leases(db, [id])
+
+    def _queue(self, db: Transaction, id: str) -> None:
+        db.change(
+            "INSERT INTO flask_mcp_task_leases VALUES (%s, %s, %s, %s, '') ON CONFLICT (id) "
+            "DO UPDATE SET due_at = excluded.due_at, sent_at = excluded.sent_at",
+            (id, self._server, now := time.time(), now),
+        )
+
+    def _next_due(self, db: Transaction, id: str | None) -> str | None:
+        # A task's row is locked by an attempt that is committing, or was paused as it did.
+        now, chosen = time.time(), [] if id is None else [id]
+        rows = db.query(
+            "UPDATE flask_mcp_task_leases SET due_at = %s, sent_at = 0 WHERE id = (SELECT l.id "
+            "FROM flask_mcp_task_leases l JOIN flask_mcp_tasks t ON t.id = l.id "
+            f"WHERE l.server = %s AND due_at <= %s {'AND l.id = %s' * len(chosen)} "
+            f"ORDER BY due_at LIMIT 1 {self._unless_locked}) RETURNING id",
+            (now + self._settings.task_lease, self._server, now, *chosen),
+        )
+        return str(rows[0][0]) if rows else None
+
+    def _drop_leases(self, db: Transaction, ids: Collection[str]) -> None:
+        db.change(f"DELETE FROM flask_mcp_task_leases WHERE id IN ({_marks(ids)})", [*ids])
+
+    @property
+    def _unless_locked(self) -> str:
+        return "" if self._is_on_sqlite else "FOR UPDATE SKIP LOCKED"
+
+
+def prune(db: Transaction) -> int:
+    expired = (
+        "SELECT id FROM flask_mcp_tasks WHERE expires_at < %s AND status <> 'working' LIMIT 5000"
+    )
+    ids = [id for (id,) in db.query(expired, [time.time()])]
+    for table in ("task_leases", "tasks") if ids else ():
+        db.change(f"DELETE FROM flask_mcp_{table} WHERE id IN ({_marks(ids)})", ids)
+    return len(ids)
+
+
+def _marks(values: Collection[object]) -> str:
+    return ", ".join(["%s"] * len(values))
+
+
+def _json(value: Any) -> str:
+    return encode(value).decode()
