@@ -24,6 +24,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests marked slow")
     parser.addoption("--transfers", type=int, default=900, help="the length of the fault test")
+    parser.addoption("--tasks", type=int, default=500, help="the length of the one for tasks")
 
 
 def pytest_collection_modifyitems(config, items):

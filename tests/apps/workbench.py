@@ -21,7 +21,12 @@ app.config.update(SECRET_KEY="a key for tests", MCP_DATABASE_URL=URL, MCP_HEARTB
 app.config.update(MCP_DATABASE_POOL_SIZE=20, COMPRESS_MIMETYPES=["text/event-stream"])
 app.config.from_prefixed_env()
 Compress(app)
-mcp = MCP(app, name="workbench", subscriptions=True)
+celery = None
+if "BROKER" in os.environ:
+    from celery import Celery
+
+    celery = Celery(broker=os.environ["BROKER"])
+mcp = MCP(app, name="workbench", subscriptions=True, celery=celery)
 mcp.token_loader(load_user)
 meetings, thread_locals = {}, []
 
@@ -165,6 +170,8 @@ async def pass_through(context, call_next):
     return await call_next(context)
 
 
+if os.environ.get("TASKS"):
+    mcp.tool(streamed_query, name="job", mutating=True, task=True)
 if os.environ.get("SDK_MIDDLEWARE"):
     mcp.sdk_server.middleware.append(pass_through)
 if os.environ.get("QUERY_AT_IMPORT"):

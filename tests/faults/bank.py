@@ -1,6 +1,7 @@
 """A bank for the fault test.
 
-With JOINED set, its calls join a session that the token loader has used. With BROKEN set, it
+With JOINED set, its calls join a session that the token loader has used. With TASK_LEASE it
+has tasks, on Celery if there is a BROKER. With BROKEN set, it
 replies first and commits afterwards.
 """
 
@@ -9,6 +10,7 @@ import os
 import time
 
 import gevent
+from celery import Celery
 from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy import text
@@ -26,7 +28,9 @@ if "JOINED" in os.environ:
     session = SQLAlchemy(app).session
 else:
     app.config["MCP_DATABASE_URL"] = url
-mcp = MCP(app)
+celery = Celery(broker=os.environ["BROKER"]) if "BROKER" in os.environ else None
+app.config["MCP_TASK_LEASE"] = os.environ.get("TASK_LEASE")
+mcp = MCP(app, celery=celery)
 
 
 @mcp.token_loader
@@ -48,11 +52,14 @@ def transfer(ctx: Context, key: str, payer: int, payee: int, amount: int) -> dic
         move = "UPDATE accounts SET balance = balance + %s WHERE id = %s RETURNING balance"
         if ctx.db.execute(move, (change, account)).fetchone()[0] < 0:
             raise ToolError("Not enough money.", code="NO_FUNDS")
-        if ctx.name == "streamed_transfer":
+        if ctx.name != "transfer":
             ctx.progress(account)
             time.sleep(0.001)
     return {"key": key, "user": ctx.user_id}
 
+
+if "TASK_LEASE" in os.environ:
+    mcp.tool(transfer, name="transfer_later", mutating=True, idempotency_key="key", task=True)
 
 if "BROKEN" in os.environ:
     commit, close = Transaction.commit_now, Transaction.close
