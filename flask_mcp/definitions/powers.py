@@ -23,7 +23,8 @@ Origin = tuple[str, str, int]
 class OAuth2ClientCredentials:
     """Sign a toolkit's requests to `api_host` with a token minted at `token_url`.
 
-    `client_id_secret` and `client_secret_secret` are the names of declared secrets.
+    `client_id_secret` and `client_secret_secret` are the names of declared secrets. `audience`
+    (Auth0) and `resource` (RFC 8707) name the API to a provider that asks which one is meant.
     """
 
     token_url: str
@@ -31,6 +32,8 @@ class OAuth2ClientCredentials:
     client_secret_secret: str
     api_host: str
     scope: str | None = None
+    audience: str | None = None
+    resource: str | None = None
 
 
 class PowerOptions(TypedDict, total=False):

@@ -52,7 +52,7 @@ class Tokens:
         self._by_client: OrderedDict[str, Token] = OrderedDict()
 
     def of(self, auth: OAuth2ClientCredentials, client_id: str, secret: str) -> Token:
-        key = digest(auth.token_url, auth.api_host, auth.scope, client_id, secret)
+        key = digest(auth.token_url, auth.api_host, _wishes(auth), client_id, secret)
         with self._lock:
             token = self._by_client[key] = self._by_client.pop(key, Token())
             if len(self._by_client) > _MAX_CLIENTS:
@@ -69,7 +69,7 @@ def mint(
     auth: OAuth2ClientCredentials, client_id: str, secret: str, send: Send
 ) -> tuple[str, float]:
     """A new token and its lifetime in seconds."""
-    form = {"grant_type": "client_credentials", **({"scope": auth.scope} if auth.scope else {})}
+    form = {"grant_type": "client_credentials", **_wishes(auth)}
     accept = {"accept": "application/json"}
     basic = {"authorization": f"Basic {basic_credentials(client_id, secret)}"}
     response = send(httpx2.Request("POST", auth.token_url, data=form, headers=accept | basic))
@@ -84,6 +84,11 @@ def mint(
         passing = response.status_code == 429 or response.is_server_error
         raise _failure(f"gave no token (HTTP {response.status_code})", retryable=passing)
     return token, _lifetime(fields.get("expires_in"))
+
+
+def _wishes(auth: OAuth2ClientCredentials) -> dict[str, str]:
+    wishes = {"scope": auth.scope, "audience": auth.audience, "resource": auth.resource}
+    return {name: value for name, value in wishes.items() if value}
 
 
 def _fields(response: httpx2.Response) -> dict[str, Any]:
