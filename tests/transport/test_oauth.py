@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import hashlib
+import hmac
 import time
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -17,18 +18,28 @@ from mcp.client.auth import OAuthClientProvider
 from mcp.shared.auth import AuthorizationCodeResult, OAuthClientMetadata
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from flask_mcp import MCP, JWTVerifier, current_context
-from flask_mcp.transport.auth import jwt as verifiers
+from flask_mcp import MCP, JWTVerifier, OAuth2ClientCredentials, Toolkit, User, current_context
+from flask_mcp.transport.auth import signing_keys
+from tests.support.oauth import Storage
 from tests.support.processes import serving
-from tests.support.wire import Wire, official_client
+from tests.support.wire import MODERN, Wire, official_client
 
 AUDIENCE = "http://localhost/mcp"
+
+
+def bound(key, algorithm):
+    """A key that every version of PyJWT signs with, without a warning."""
+    if isinstance(key, str):
+        return jwt.PyJWK(
+            {"kty": "oct", "k": base64.urlsafe_b64encode(key.encode()).decode()}, algorithm
+        )
+    return jwt.PyJWK(jwt.get_algorithm_by_name(algorithm).to_jwk(key, as_dict=True), algorithm)
 
 
 def signed_with(key, headers=None, **changes):
     claims = {"iss": "issuer", "aud": AUDIENCE, "sub": "ann", "exp": time.time() + 60} | changes
     present = {name: value for name, value in claims.items() if value is not None}
-    return jwt.encode(present, key, headers=headers)
+    return jwt.encode(present, key, key.algorithm_name, headers)
 
 
 class Provider(Flask):
@@ -38,7 +49,8 @@ class Provider(Flask):
         super().__init__("provider")
         self.keys, self.fetches, self.grants, self.is_down = {}, 0, [], False
         self.add_key()
-        self.get("/jwks")(self.jwks)
+        self.get("/jwks", endpoint="moved")(lambda: redirect("/keys"))
+        self.get("/keys")(self.jwks)
         self.get("/.well-known/oauth-authorization-server")(self.metadata)
         self.post("/register", endpoint="register")(
             lambda: ({**request.json, "client_id": "agent"}, 201)
@@ -52,9 +64,10 @@ class Provider(Flask):
     def sign(self, kid=None, **changes):
         newest, key = list(self.keys.items())[-1]
         claims = {"iss": self.url} | changes
-        return signed_with(jwt.Key.load(key, "ES256"), {"kid": kid or newest}, **claims)
+        return signed_with(bound(key, "ES256"), {"kid": kid or newest}, **claims)
 
     def jwks(self):
+        assert "python" not in request.user_agent.string.lower()
         self.fetches += 1
         as_jwk = jwt.algorithms.ECAlgorithm.to_jwk
         keys = [
@@ -104,26 +117,12 @@ def wire(serve, provider, verifier):
     )
     mcp.tool(lambda: "paid", name="pay", description="T.", scopes=["pay"], visible=bool)
     wire = serve(mcp, authorization_servers=[provider.url])
+    wire.app.config["TRUSTED_HOSTS"] = ["localhost", "127.0.0.1"]
     wire.using = lambda token: Wire(wire.target, token=token)
     return wire
 
 
 def test_the_official_client_discovers_authorizes_and_steps_up(wire, provider, era):
-    class Storage:
-        tokens = client = None
-
-        async def get_tokens(self):
-            return self.tokens
-
-        async def set_tokens(self, tokens):
-            self.tokens = tokens
-
-        async def get_client_info(self):
-            return self.client
-
-        async def set_client_info(self, client):
-            self.client = client
-
     async def open_browser(url):
         location = httpx2.get(url, trust_env=False).headers["location"]
         results.append(AuthorizationCodeResult(**dict(parse_qsl(urlsplit(location).query))))
@@ -191,14 +190,113 @@ def test_only_a_token_for_this_issuer_audience_and_time_is_taken(wire, provider)
     for token in (
         *(provider.sign(**changes) for changes in refused),
         jwt.encode(claims, None, "none", {"kid": "0"}),
-        jwt.encode(claims, jwt.Key.load("x" * 32, "HS256"), headers={"kid": "0"}),
+        signed_with(bound("x" * 32, "HS256"), {"kid": "0"}, **claims),
         "not a JWT",
     ):
         assert wire.using(token).request("tools/list").status == 401
-    assert (
-        wire.using(provider.sign()).request("tools/list", headers={"Host": "other.example"}).status
-        == 401
+
+
+@pytest.mark.parametrize(
+    ("config", "taken"),
+    [
+        ({}, []),
+        ({"TRUSTED_HOSTS": ["ours.example"]}, ["ours.example"]),
+        ({"SERVER_NAME": "ours.example"}, ["ours.example"]),
+        ({"TESTING": True}, ["localhost"]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Current server name")  # Flask before 3.1
+def test_a_client_cannot_choose_the_audience_by_its_host(wire, provider, config, taken, log):
+    def is_taken(host):
+        client = wire.using(provider.sign(aud=f"http://{host}/mcp"))
+        return client.request("tools/list", headers={"Host": host}).status == 200
+
+    wire.app.config.update({"TRUSTED_HOSTS": None} | config)
+    assert list(filter(is_taken, ["ours.example", "theirs.example", "localhost"])) == taken
+    assert taken or "TRUSTED_HOSTS" in log.text
+    assert wire.using(provider.sign(aud="http://theirs.example/mcp")).call("who").status != 200
+
+
+ENTRA = {"tid": "t", "ver": "2.0"}
+# The options, an access token that grants `read` and `pay`, and what ID tokens have instead.
+PROVIDERS = {
+    "Entra": (
+        {"scope_prefix": "api://app/", "scope_claims": ["scp", "roles"]},
+        {**ENTRA, "azp": "client", "scp": "read", "roles": ["pay"]},
+        [{**ENTRA, "roles": ["pay"]}, {**ENTRA, "nonce": "n"}],
+    ),
+    "Auth0": (
+        {"scope_claims": ["permissions"]},
+        {"aud": [AUDIENCE, "userinfo"], "scope": "openid", "permissions": ["read", "pay"]},
+        [{"aud": "client"}, {"nonce": "n"}],
+    ),
+    "Okta": ({}, {"ver": 1, "cid": "client", "scp": ["read", "pay"]}, [{"ver": 1, "at_hash": "h"}]),
+    "Keycloak": (
+        {"scope_claims": ["scope", "realm_access.roles"]},
+        {"typ": "Bearer", "nonce": "n", "scope": "read", "realm_access": {"roles": ["pay"]}},
+        [{"typ": "ID"}, {"typ": "Refresh"}],
+    ),
+    "Cognito": (
+        {"audience_claim": "client_id", "scope_prefix": "shop/"},
+        {"aud": None, "client_id": AUDIENCE, "token_use": "access", "scope": "shop/read shop/pay"},
+        [{"token_use": "id", "client_id": AUDIENCE}, {"token_use": "access", "client_id": "other"}],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PROVIDERS)
+def test_a_providers_access_tokens_are_taken_and_its_id_tokens_are_not(provider, name):
+    options, access, others = PROVIDERS[name]
+    verifier = JWTVerifier(provider.url, AUDIENCE, f"{provider.url}/jwks", **options)
+    assert verifier(provider.sign(**access)).scopes == {"read", "pay"}
+    assert [verifier(provider.sign(**claims)) for claims in others] == [None] * len(others)
+
+
+@pytest.mark.parametrize(
+    ("options", "at_first"),
+    [({}, "api://app/pay api://app/read"), ({"advertised_scopes": ["a/.default"]}, "a/.default")],
+)
+def test_challenges_name_scopes_as_the_provider_does(serve, provider, era, options, at_first):
+    mcp, keys = MCP(), f"{provider.url}/jwks"
+    mcp.token_loader(
+        JWTVerifier(provider.url, AUDIENCE, keys, scope_prefix="api://app/", **options)
     )
+    for name in ("read", "pay"):
+        mcp.tool(lambda: "done", name=name, description="T.", scopes=[name])
+    wire = serve(mcp, authorization_servers=[provider.url])
+    assert f'scope="{at_first}"' in wire.call("pay").headers["WWW-Authenticate"]
+    document = wire.send(method="GET", path="/.well-known/oauth-protected-resource/mcp").json
+    assert document["scopes_supported"] == at_first.split()
+    refusal = Wire(wire.target, era, provider.sign(scp="read profile")).call("pay")
+    # A 2025 client asks for just what is named, and would lose what it has.
+    needed = "api://app/pay" if era == MODERN else "api://app/pay api://app/read"
+    assert f'scope="{needed}"' in refusal.headers["WWW-Authenticate"]
+
+
+def test_client_credentials_name_their_api(serve, mcp):
+    forms = []
+
+    def upstream(request):
+        forms.extend([dict(parse_qsl(request.content.decode()))] * (request.method == "POST"))
+        return httpx2.Response(200, json={"access_token": "a token"})
+
+    for name, api in {"a": {"audience": "A"}, "b": {"audience": "B", "resource": "R"}}.items():
+        auth = OAuth2ClientCredentials("https://x.example/t", "ID", "KEY", "x.example", **api)
+        kit = Toolkit(name, secrets=["ID", "KEY"], egress=["x.example"], auth=auth)
+        kit.tool(
+            lambda: current_context.fetch("https://x.example/").status_code,
+            name="get",
+            description="T.",
+        )
+        mcp.register_toolkit(kit)
+    stand_ins = {
+        "secrets": {"ID": "the id", "KEY": "the key"},
+        "transport": httpx2.MockTransport(upstream),
+    }
+    client = mcp.test_client(serve(mcp).app, User("ann"), **stand_ins)
+    client.call("a__get"), client.call("b__get")
+    grant = {"grant_type": "client_credentials"}
+    assert forms == [grant | {"audience": "A"}, grant | {"audience": "B", "resource": "R"}]
 
 
 def test_a_hook_gives_the_apps_own_user_who_has_only_the_tokens_scopes(wire, provider, verifier):
@@ -218,7 +316,7 @@ def test_keys_are_cached_and_rotate_but_cannot_be_fetched_at_will(wire, provider
         401
     } and provider.fetches == 2
     provider.is_down = True
-    monkeypatch.setattr(verifiers, "monotonic", lambda: time.monotonic() + 1000)
+    monkeypatch.setattr(signing_keys, "monotonic", lambda: time.monotonic() + 1000)
     assert (status(provider.sign()), status(provider.sign("new")), provider.fetches) == (
         200,
         503,
@@ -239,16 +337,18 @@ def test_a_fixed_public_key_takes_only_its_own_tokens(algorithm, make_key):
     key = make_key()
     pem = key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
     verifier = JWTVerifier("issuer", AUDIENCE, key=pem)
-    assert verifier(signed_with(jwt.Key.load(key, algorithm))).id == "ann"
-    assert verifier(signed_with(jwt.Key.load(make_key(), algorithm))) is None
-    assert verifier(signed_with(jwt.Key.from_secret(pem))) is None
+    assert verifier(signed_with(bound(key, algorithm))).id == "ann"
+    assert verifier(signed_with(bound(make_key(), algorithm))) is None
+    signed = signed_with(bound("s" * 32, "HS256")).rpartition(".")[0]
+    forged = base64.urlsafe_b64encode(hmac.digest(pem.encode(), signed.encode(), "sha256"))
+    assert verifier(f"{signed}.{forged.decode().rstrip('=')}") is None
 
 
 def test_a_shared_secret_takes_only_its_own_tokens():
     verifier = JWTVerifier("issuer", AUDIENCE, key="s" * 64, algorithms=["HS256"])
-    assert verifier(signed_with(jwt.Key.load("s" * 64, "HS256"))).id == "ann"
-    assert verifier(signed_with(jwt.Key.load("s" * 64, "HS512"))) is None
-    assert verifier(signed_with(jwt.Key.load("t" * 64, "HS256"))) is None
+    assert verifier(signed_with(bound("s" * 64, "HS256"))).id == "ann"
+    assert verifier(signed_with(bound("s" * 64, "HS512"))) is None
+    assert verifier(signed_with(bound("t" * 64, "HS256"))) is None
 
 
 @pytest.mark.parametrize(
