@@ -2,13 +2,14 @@
 
 from flask_mcp import signals
 from flask_mcp.adapters.extension import MCP
+from flask_mcp.adapters.oauth.verifier import JWTVerifier
 from flask_mcp.call.context import Context, current_context
 from flask_mcp.definitions.errors import INTERNAL_ERROR, ToolError
+from flask_mcp.definitions.oauth import OAuthServer
 from flask_mcp.definitions.powers import OAuth2ClientCredentials
 from flask_mcp.definitions.toolkits import Toolkit
 from flask_mcp.definitions.users import User
 from flask_mcp.definitions.values.results import ToolResult
-from flask_mcp.transport.auth.jwt import JWTVerifier
 
 __all__ = [
     "INTERNAL_ERROR",
@@ -16,6 +17,7 @@ __all__ = [
     "Context",
     "JWTVerifier",
     "OAuth2ClientCredentials",
+    "OAuthServer",
     "ToolError",
     "ToolResult",
     "Toolkit",

@@ -15,6 +15,7 @@ from flask_mcp.adapters.testing import Answerer, TestClient
 from flask_mcp.adapters.views.expose import ExposedView, ExposeOptions
 from flask_mcp.call.requester import StandIns
 from flask_mcp.definitions import tasks, toolkits
+from flask_mcp.definitions.oauth import OAuthServer
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.powers import APP_TOOLKIT, PowerOptions, Powers
 from flask_mcp.definitions.server import (
@@ -62,6 +63,7 @@ class MCP(toolkits.Decorators):
         url: str | None = None,
         logger: logging.Logger | None = None,
         public: bool = False,
+        oauth: OAuthServer | None = None,
         session: Any = None,
         celery: Any = None,
         subscriptions: bool = False,
@@ -70,11 +72,14 @@ class MCP(toolkits.Decorators):
     ) -> None:
         if session is not None:
             orms.check_session(session)
+        if not isinstance(oauth, OAuthServer | None):
+            raise TypeError("oauth= takes an OAuthServer().")
         self._url = url
         self._powers = Powers(APP_TOOLKIT, powers, own=True)
         self._server = ServerDefinition(
             name=name,
             public=public,
+            oauth=oauth,
             subscriptions=subscriptions,
             max_tools=max_tools,
             orm_session=session,
@@ -84,7 +89,11 @@ class MCP(toolkits.Decorators):
         self._server.catalog.watch(self._add_the_fetch_tool)
         self._dispatcher = Dispatcher(self._server, version, instructions)
         self._exposed: list[ExposedView] = []
-        self.blueprint = Blueprint("mcp_" + re.sub(r"\W", "_", name), __name__)
+        self.blueprint = Blueprint(
+            "mcp_" + re.sub(r"\W", "_", name),
+            __name__,
+            template_folder="oauth/templates" if oauth else None,
+        )
         """Register this instead of calling `init_app`, to serve at its `url_prefix`."""
         self.blueprint.record(self._register)
         if app is not None:

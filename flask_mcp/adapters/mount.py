@@ -10,7 +10,8 @@ from flask.blueprints import BlueprintSetupState
 from werkzeug.routing import Rule
 from werkzeug.wrappers import Request
 
-from flask_mcp.adapters import compat, host, responses, users
+from flask_mcp.adapters import compat, host, oauth, responses, users
+from flask_mcp.adapters.oauth.authority import Authority
 from flask_mcp.adapters.passage import REPEAT, ErrandRequest, FlaskPassage, Repeat
 from flask_mcp.adapters.views.expose import ExposedView
 from flask_mcp.adapters.views.subrequest import EXPOSED_CALLER
@@ -23,7 +24,7 @@ from flask_mcp.definitions.users import Caller
 from flask_mcp.features import FEATURES
 from flask_mcp.services.database.orms import Visit
 from flask_mcp.transport.auth import origins
-from flask_mcp.transport.auth.bearer import WELL_KNOWN
+from flask_mcp.transport.auth.resource import WELL_KNOWN
 from flask_mcp.transport.bridge.dispatcher import Dispatcher
 from flask_mcp.transport.endpoint import STAND_INS, Endpoint
 from flask_mcp.transport.exchange import Exchange
@@ -49,6 +50,9 @@ class Mount:
         self._app = app
         self._exposed = exposed
         self._is_checked = False
+        options = self.runtime.server.oauth
+        self.authority = Authority(app, self.runtime, options) if options else None
+        endpoint.auth.issuer = self.authority
 
     def start(self) -> None:
         """Look at the app as it is once it has been set up in full."""
@@ -83,14 +87,22 @@ class Mount:
         known: Caller | None = request.environ.get(EXPOSED_CALLER)
         if mount is self and exchange is not None:
             known = exchange.requester.caller
-        return known or self.endpoint.auth.caller(request, self.path)
+        caller = known or self.endpoint.auth.caller(request, self.path)
+        if not known and caller.read_only and request.method not in ("GET", "HEAD", "OPTIONS"):
+            raise Refusal(403, "This token is for reading only.")
+        return caller
+
+    def visit(self, context: Any) -> Visit:
+        """Look after the app's ORMs until the request ends."""
+        visit = self.runtime.database.visit()
+        if visit.stays:
+            _end_with_the_request(self._app, context, visit)
+        return visit
 
     def admit(self, context: Any) -> Response | None:
         request = context.request
         host.ignore_cookies(self._app, context)
-        visit = self.runtime.database.visit()
-        if visit.stays:
-            _end_with_the_request(self._app, context, visit)
+        visit = self.visit(context)
         if (repeat := request.environ.get(REPEAT)) is not None:
             admit = self._admit_errand if isinstance(repeat, ErrandRequest) else self._admit_again
             return admit(context, visit, repeat)
@@ -246,8 +258,10 @@ def attach(
             app.add_url_rule(each, f"{blueprint}.{name}", serve, False, **options)
 
     route(path, "endpoint", mount.admit, *_METHODS)
-    if settings.authorization_servers:
+    if mount.endpoint.auth.resource.has_issuer:
         route(WELL_KNOWN + path.rstrip("/"), "metadata", mount.describe, "GET", "OPTIONS")
+    if mount.authority is not None:
+        oauth.add_routes(mount.authority, state, path, gate.entries, mount.visit)
     gate.isolation.cover(path)
 
 

@@ -8,6 +8,8 @@ from flask_mcp.definitions.operations import Kind, Operation
 
 
 def is_visible(operation: Operation, requester: Requester) -> bool:
+    if requester.caller.read_only and not operation.read_only:
+        return False
     try:
         return operation.visible is None or bool(operation.visible(requester.caller.user))
     except Exception:

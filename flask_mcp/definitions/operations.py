@@ -1,7 +1,7 @@
 """The compiled form that tools, resources, prompts and completions share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -72,9 +72,7 @@ class Operation:
             )
         if self.visible is not None and not callable(self.visible):
             raise TypeError(f"visible= of {self.name!r} must be a function of the user.")
-        for scope in self.scopes:
-            if not _SCOPE.fullmatch(scope):
-                raise ValueError(f"{scope!r} is not an OAuth scope: use ASCII, without spaces.")
+        check_scope_names(self.scopes)
 
     @property
     def asks_much_of_a_database(self) -> bool:
@@ -91,6 +89,12 @@ class Operation:
     @cached_property
     def encoded_listing(self) -> bytes:
         return encode({key: value for key, value in self.listing.items() if value is not None})
+
+
+def check_scope_names(scopes: Iterable[str]) -> None:
+    for scope in scopes:
+        if not _SCOPE.fullmatch(scope):
+            raise ValueError(f"{scope!r} is not an OAuth scope: use ASCII, without spaces.")
 
 
 def checked_name(name: str, powers: Powers) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from flask_mcp.definitions.catalog import Catalog
 from flask_mcp.definitions.errors import ToolError
+from flask_mcp.definitions.oauth import OAuthServer
 
 TokenLoader = Callable[[str], Any]
 UserLoader = Callable[[str, str | None], Any]
@@ -27,6 +28,7 @@ class ServerDefinition:
     public: bool = False
     subscriptions: bool = False
     max_tools: int | None = None
+    oauth: OAuthServer | None = None
     orm_session: Any = None
     celery: Any = None
     logger: logging.Logger | None = None

@@ -27,11 +27,13 @@ class User:
 class Caller:
     """A user's identity, read once, so that no later use depends on an ORM session."""
 
-    __slots__ = ("scopes", "tenant", "token", "user", "user_id")
+    __slots__ = ("read_only", "scopes", "tenant", "token", "user", "user_id")
 
     def __init__(self, user: Any, token: str | None = None, scopes: Any = None) -> None:
         self.user = user
         self.token = token
+        self.read_only = False
+        """Whether the user gave this token no right to the tools that write."""
         self.user_id = None if user is None else _as_key(user.id, "id")
         tenant = getattr(user, "tenant", None)
         self.tenant = None if tenant is None or tenant == "" else _as_key(tenant, "tenant")

@@ -8,6 +8,7 @@ from flask_mcp.features.call_log import CallLog
 from flask_mcp.features.idempotency import Idempotency
 from flask_mcp.features.knowledge import Knowledge
 from flask_mcp.features.metrics import Metrics
+from flask_mcp.features.oauth import OAuth
 from flask_mcp.features.rate_limits import RateLimits
 from flask_mcp.features.secrets import Secrets
 from flask_mcp.features.socket_guard import SocketGuard
@@ -28,6 +29,7 @@ FEATURES: list[type[Feature]] = [
     # These add no step.
     Announcements,
     Knowledge,
+    OAuth,
     reports.ErrorTrackers,
     reports.LogLine,
     Metrics,

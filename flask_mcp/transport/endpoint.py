@@ -200,7 +200,9 @@ class Endpoint:
         elif isinstance(error, Unauthorized):
             refusal = self.auth.unauthorized(exchange.request, error.message)
         elif isinstance(error, InsufficientScope):
-            refusal = self.auth.forbidden(exchange.request, error)
+            # A 2025 client asks for just the scopes that are named, and would lose those it has.
+            held = () if exchange.is_modern else exchange.requester.caller.scopes
+            refusal = self.auth.forbidden(exchange.request, error, held)
         else:
             self._report_crash(exchange, error)
             status = 503 if exchange.method is None else 200

@@ -86,7 +86,7 @@ class Wait:
         """`None` while the database is away. The task is safe, so the call does not fail."""
         tasks, board, exchange = self._tasks, self._board, self._exchange
         try:
-            task = tasks.find(board, self._id, exchange.requester.caller.identity)
+            task = tasks.find_for(board, self._id, exchange.requester.caller)
             if task is not None and answers:
                 tasks.answer(board, task, {name: each[1] for name, each in answers.items()})
                 return self._look({})

@@ -86,6 +86,7 @@ def test_a_feature_is_known_only_to_the_list():
             if top == "flask_mcp" and rest[0] == "features" and rest[1] != "FEATURES":
                 is_its_own = path.parts[:2] == ("features", rest[1])
                 is_its_own |= rest[1] == "tasks" and path.stem in ("tasks", "waiting")
+                is_its_own |= path.parts[:2] == ("adapters", "oauth")  # that feature's Flask half
                 assert is_its_own or path.as_posix() in allowed, (file, rest)
 
 

@@ -25,6 +25,7 @@ def check(mount: Mount, gunicorn: str) -> None:
     """Report unset secrets, pending migrations and risky worker settings."""
     runtime = mount.runtime
     errors = [*_auth(runtime), *mount.problems()]
+    errors += mount.authority.problems() if mount.authority else ()
     of_features = (error for each in runtime.features.values() for error in each.errors())
     errors += list(_pending(runtime)) or of_features
     warnings = [*_settings(runtime), *_workers(runtime, _gunicorn_config(gunicorn))]
@@ -36,8 +37,9 @@ def check(mount: Mount, gunicorn: str) -> None:
 
 
 def _auth(runtime: Runtime) -> Iterator[str]:
-    if runtime.server.token_loader is None and not runtime.server.public:
-        yield "Nothing is served. Add a @mcp.token_loader, or pass public=True."
+    server = runtime.server
+    if not (server.token_loader or server.oauth or server.public):
+        yield "Nothing is served. Add a @mcp.token_loader, or pass oauth= or public=True."
 
 
 def _pending(runtime: Runtime) -> Iterator[str]:

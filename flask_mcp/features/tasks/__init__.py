@@ -91,6 +91,14 @@ class Tasks(Feature):
             task.progress = self._notes.read(id, "progress") or task.progress
         return task
 
+    def find_for(self, board: Board, id: str, caller: Caller) -> Task | None:
+        """With read-only access, a task that writes is hidden, as an answer would let it write."""
+        task = self.find(board, id, caller.identity)
+        if task is None or not caller.read_only:
+            return task
+        tool = self.runtime.server.catalog.by_kind["tool"].get(task.name)
+        return task if tool and tool.read_only else None
+
     def answer(self, board: Board, task: Task, responses: dict[str, Any]) -> None:
         if board.answer(task.id, responses) and board is self.board:
             self.workers().offer(task.id)

@@ -2,7 +2,8 @@
 
 import logging
 import traceback
-from urllib.parse import quote
+from collections.abc import Iterable
+from typing import Protocol
 
 from mcp_types import INTERNAL_ERROR
 from werkzeug.wrappers import Request
@@ -13,27 +14,39 @@ from flask_mcp.definitions.users import ANONYMOUS, Caller
 from flask_mcp.definitions.values.encoding import encode
 from flask_mcp.services.database.failures import is_outage
 from flask_mcp.services.redaction import Redactor
-from flask_mcp.transport.auth.jwt import JWTVerifier
+from flask_mcp.transport.auth.jwt import Verifier
+from flask_mcp.transport.auth.resource import WELL_KNOWN, Resource
 from flask_mcp.transport.parsing import Environ
 from flask_mcp.transport.replies import JSON_HEADERS, Refusal, Reply
 
-WELL_KNOWN = "/.well-known/oauth-protected-resource"
 
-_URL_PUNCTUATION = ":/[]@!$&'()*+;=%"
+class Issuer(Protocol):
+    """The app's own authorization server."""
+
+    def has_made(self, token: str) -> bool: ...
+    def caller(self, value: str, resource: str) -> Caller | None: ...
 
 
 class Auth:
+    issuer: Issuer | None = None
+
     def __init__(self, runtime: Runtime) -> None:
+        self.resource = Resource(runtime)
         self._runtime = runtime
         self._server = runtime.server
 
     def caller(self, request: Request, path: str | None = None) -> Caller:
         """Whose token the request has. `path` is the endpoint's, if the request is for another."""
-        loader, token = self._server.token_loader, _bearer_token(request.environ)
+        loader, token = (
+            self._server.token_loader or self.issuer,
+            _bearer_token(request.environ),
+        )
         if self._server.public and (loader is None or token is None):
             return ANONYMOUS
         if loader is None:
-            fix = "Nothing is served: add a @mcp.token_loader, or pass public=True to MCP."
+            fix = (
+                "Nothing is served: add a @mcp.token_loader, or pass oauth= or public=True to MCP."
+            )
             self._runtime.say_once(fix, logging.ERROR)
             raise self.unauthorized(request, "This server accepts no tokens.", fix, path)
         if token is None:
@@ -41,11 +54,8 @@ class Auth:
                 request, "A bearer token is required.", _why_none(request), path
             )
         try:
-            user, scopes = (
-                loader.verify(token) if isinstance(loader, JWTVerifier) else (loader(token), None)
-            )
-            if user is not None and user is not False:
-                return Caller(user, token, scopes)
+            if caller := self._load(token, request, path):
+                return caller
             cause = ""
         except Exception as error:
             cause = _without(token, "".join(traceback.format_exception(error)))
@@ -57,32 +67,38 @@ class Auth:
         self, request: Request, message: str, cause: str = "", path: str | None = None
     ) -> Refusal:
         fields = {"error": "invalid_token"} if _bearer_token(request.environ) else {}
+        if self.resource.has_issuer and (scopes := self.resource.advertised_scopes()):
+            fields["scope"] = " ".join(scopes)
         return Refusal(
             401, message, headers=self._challenge(request, fields, path), for_the_log=cause
         )
 
-    def forbidden(self, request: Request, error: InsufficientScope) -> Refusal:
-        fields = {"error": "insufficient_scope", "scope": error.scopes}
+    def forbidden(self, request: Request, error: InsufficientScope, held: Iterable[str]) -> Refusal:
+        scopes = self.resource.to_ask_for(error.scopes.split(), held)
+        fields = {"error": "insufficient_scope", "scope": " ".join(scopes)}
         return Refusal(403, error.message, headers=self._challenge(request, fields, None))
 
     def metadata(self, request: Request) -> Reply:
-        """RFC 9728's description of the endpoint, as seen from outside."""
-        scopes = {s for each in self._server.catalog if each.visible is None for s in each.scopes}
-        document = {
-            "resource": _outside_url(request, request.path.removeprefix(WELL_KNOWN)),
-            "resource_name": self._server.name,
-            "authorization_servers": self._runtime.settings.authorization_servers,
-            "bearer_methods_supported": ["header"],
-            **({"scopes_supported": sorted(scopes)} if scopes else {}),
-        }
+        document = self.resource.metadata(request, request.path.removeprefix(WELL_KNOWN))
         return Reply(encode(document), 200, (*JSON_HEADERS, ("Access-Control-Allow-Origin", "*")))
+
+    def _load(self, token: str, request: Request, path: str | None) -> Caller | None:
+        if self.issuer is not None and self.issuer.has_made(token):
+            return self.issuer.caller(token, self.resource.url(request, path or request.path))
+        if (loader := self._server.token_loader) is None:
+            return None
+        user, scopes = (
+            loader.verify(token) if isinstance(loader, Verifier) else (loader(token), None)
+        )
+        return None if user is None or user is False else Caller(user, token, scopes)
 
     def _challenge(
         self, request: Request, fields: dict[str, str], path: str | None
     ) -> list[tuple[str, str]]:
-        if self._runtime.settings.authorization_servers:
+        if self.resource.has_issuer:
             # Below the app's own prefix, as nothing else is sure to be routed to the app.
-            fields["resource_metadata"] = _outside_url(request, WELL_KNOWN + (path or request.path))
+            metadata = WELL_KNOWN + (path or request.path)
+            fields["resource_metadata"] = self.resource.url(request, metadata)
         pairs = [f'{name}="{value}"' for name, value in (fields or {"realm": "mcp"}).items()]
         return [("WWW-Authenticate", f"Bearer {', '.join(pairs)}")]
 
@@ -90,11 +106,6 @@ class Auth:
 def _bearer_token(environ: Environ) -> str | None:
     scheme, _, token = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
     return (token.strip() or None) if scheme.lower() == "bearer" else None
-
-
-def _outside_url(request: Request, path: str) -> str:
-    url = f"{request.scheme}://{request.host}{request.root_path}{path.rstrip('/')}"
-    return quote(url, safe=_URL_PUNCTUATION)
 
 
 def _why_none(request: Request) -> str:

@@ -28,8 +28,9 @@ def _list(kind: Kind, dispatch: Dispatch, params: dict[str, Any]) -> dict[str, A
     catalog, cursor = exchange.runtime.server.catalog, params.get("cursor")
     named, size = catalog.by_kind[kind], exchange.runtime.settings.page_size
     kept = catalog.pages.get((kind, size, cursor))
-    if kept is None or kept[0] is not named:
-        is_personal = any(each.visible is not None for each in named.values())
+    is_narrowed = exchange.requester.caller.read_only
+    if kept is None or kept[0] is not named or is_narrowed:
+        is_personal = is_narrowed or any(each.visible is not None for each in named.values())
         kept = (named, *_page(kind, exchange, named.values(), cursor, is_personal))
         if not is_personal:
             catalog.pages[kind, size, cursor] = kept

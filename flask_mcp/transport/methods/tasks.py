@@ -98,7 +98,7 @@ def _find(exchange: Exchange, params: Params) -> tuple[Tasks, Board, Task]:
     require(exchange)
     tasks, id = exchange.runtime.feature(Tasks), params.get("taskId")
     board = tasks.board_for(exchange.requester.stand_ins)
-    task = tasks.find(board, id, exchange.requester.caller.identity) if type(id) is str else None
+    task = tasks.find_for(board, id, exchange.requester.caller) if type(id) is str else None
     if task is None:
         raise sdk.MCPError(INVALID_PARAMS, "There is no such task, or it has expired")
     return tasks, board, task
