@@ -71,6 +71,7 @@ def read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
 
 
 def _is_context(annotation: Any) -> bool:
-    if typing.get_origin(annotation) in (typing.Union, types.UnionType, typing.Annotated):
+    kind = typing.get_origin(annotation) or annotation  # `Context[MyUser]` is a `Context`
+    if kind in (typing.Union, types.UnionType, typing.Annotated):
         return any(map(_is_context, typing.get_args(annotation)))
-    return isinstance(annotation, type) and issubclass(annotation, Injected)
+    return isinstance(kind, type) and issubclass(kind, Injected)
