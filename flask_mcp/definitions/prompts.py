@@ -1,17 +1,17 @@
 """Compile functions into prompts, and into the completion of their arguments."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from mcp_types import PromptMessage
+from mcp_types import GetPromptResult, PromptMessage
 
 from flask_mcp.definitions.operations import Function, Operation, checked_name
 from flask_mcp.definitions.powers import Powers
-from flask_mcp.definitions.schemas.arguments import Arguments
+from flask_mcp.definitions.schemas.arguments import Arguments, TextArguments
 from flask_mcp.definitions.schemas.signatures import Signature
 from flask_mcp.definitions.tools import CommonOptions, common_fields, labels
 from flask_mcp.definitions.values.encoding import encode
-from flask_mcp.definitions.values.results import Scrub, content_block
+from flask_mcp.definitions.values.results import Scrub, block_for
 
 COMPLETION_PARAMETERS = ("ref", "argument", "value", "arguments")
 _MAX_COMPLETIONS = 100  # the protocol's limit
@@ -20,7 +20,7 @@ _MAX_COMPLETIONS = 100  # the protocol's limit
 def compile_prompt(function: Function, powers: Powers, options: CommonOptions) -> Operation:
     signature = Signature(function)
     name = checked_name(options.get("name") or signature.name, powers)
-    arguments = Arguments(signature)
+    arguments = TextArguments(signature)
     listed = [
         {"name": argument, "required": argument in arguments.schema.get("required", ())}
         | ({"description": field["description"]} if "description" in field else {})
@@ -50,19 +50,28 @@ def compile_completion(function: Function, powers: Powers) -> Operation:
 
 
 def _encode_messages(value: Any, scrub: Scrub, params: dict[str, Any], /) -> bytes:
-    messages = value if isinstance(value, list | tuple) else [value]
-    return scrub(encode({"messages": [_message(each) for each in messages]}))
+    if isinstance(value, GetPromptResult):
+        value = value.messages
+    messages = [message for each in _several(value) for message in _messages(each)]
+    return scrub(encode({"messages": messages}))
 
 
-def _message(message: Any) -> dict[str, Any]:
-    role, content = "user", message
-    if isinstance(message, PromptMessage):
-        role, content = message.role, message.content
-    elif isinstance(message, dict) and "role" in message:
-        role, content = message["role"], message["content"]
+def _messages(given: Any) -> list[dict[str, Any]]:
+    """A message holds one block, so a role with several blocks gives several messages."""
+    role, content = "user", given
+    if isinstance(given, PromptMessage):
+        role, content = given.role, given.content
+    elif isinstance(given, dict) and given.keys() >= {"role", "content"}:
+        role, content = given["role"], given["content"]
     if role not in ("user", "assistant"):
         raise ValueError(f"A prompt message's role is 'user' or 'assistant', not {role!r}.")
-    return {"role": role, "content": content_block(content)}
+    if content is None:
+        raise TypeError("A prompt's message is None. Return text, or a list of messages.")
+    return [{"role": role, "content": block_for(each)} for each in _several(content)]
+
+
+def _several(value: Any) -> Iterable[Any]:
+    return value if isinstance(value, list | tuple | Iterator) else [value]
 
 
 def _encode_completions(found: Iterable[Any] | None, scrub: Scrub, params: Any, /) -> bytes:

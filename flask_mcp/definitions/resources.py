@@ -1,17 +1,24 @@
 """Compile a function into a resource, or into a template of resources."""
 
-from functools import partial
+import re
+from collections.abc import Mapping
+from functools import cache, partial
+from pathlib import PurePath
 from typing import Any
 
 from flask_mcp import sdk
+from flask_mcp.definitions import uris
 from flask_mcp.definitions.errors import LibraryError
 from flask_mcp.definitions.operations import Function, Operation
 from flask_mcp.definitions.powers import Powers
-from flask_mcp.definitions.schemas.arguments import Arguments
+from flask_mcp.definitions.schemas.arguments import TextArguments
 from flask_mcp.definitions.schemas.signatures import Signature
 from flask_mcp.definitions.tools import CommonOptions, common_fields, labels
 from flask_mcp.definitions.values.encoding import encode
 from flask_mcp.definitions.values.results import Scrub
+
+_NAMES_A_PATH = re.compile("path|file|dir|folder", re.IGNORECASE)
+_normalised = cache(uris.normalised)  # only for declared URIs, of which there are few
 
 
 class ResourceOptions(CommonOptions, total=False):
@@ -34,7 +41,7 @@ def compile_resource(
         kind="template" if template else "resource",
         name=uri,
         template=template,
-        arguments=Arguments(signature),
+        arguments=TextArguments(signature),
         encoder=partial(_encode, mime_type),
         listing={
             "uriTemplate" if template else "uri": uri,
@@ -46,14 +53,31 @@ def compile_resource(
     )
 
 
+def find(resources: Mapping[str, Operation], uri: str) -> Operation | None:
+    """The resource at `uri`, however the client has spelled it."""
+    if uri in resources or not resources:
+        return resources.get(uri)
+    wanted = uris.normalised(uri)
+    return next((each for name, each in resources.items() if _normalised(name) == wanted), None)
+
+
 def match(template: sdk.UriTemplate, uri: str) -> dict[str, Any] | None:
     """The template's variables in `uri`, unless one would lead out of a folder."""
-    variables = template.match(uri)
-    for value in (variables or {}).values():
+    variables = uris.variables(template, uri)
+    for name, value in (variables or {}).items():
         path = value if isinstance(value, str) else "/".join(value)
-        if "\0" in path or sdk.contains_path_traversal(path) or sdk.is_absolute_path(path):
+        if "\0" in path or sdk.contains_path_traversal(path):
+            return None
+        is_free_text = name in template.query_variable_names and not _NAMES_A_PATH.search(name)
+        if _is_absolute(path) and not is_free_text:
             return None
     return variables
+
+
+def _is_absolute(path: str) -> bool:
+    # The SDK takes any `x:y` for a path on a drive, which it is only on Windows.
+    is_an_id = path[1:2] == ":" and path[2:3] not in ("/", "\\") and not PurePath(path).drive
+    return sdk.is_absolute_path(path) and not (is_an_id and path[0].isalpha())
 
 
 def not_found() -> LibraryError:

@@ -1,19 +1,29 @@
 """Declaring tools, their input schemas, and the way of their arguments."""
 
+import base64
 import datetime
 import enum
 import json
 import socket
-from typing import Annotated, Any, Literal
+import tracemalloc
+from decimal import Decimal
+from functools import partial, update_wrapper, wraps
+from typing import Annotated, Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 
 import jsonschema
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mcp_types import ToolAnnotations
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, Base64Bytes, BaseModel, Field
 
-from flask_mcp import MCP, Context
+from flask_mcp import MCP, Context, ToolError
+from flask_mcp.definitions.schemas.arguments import Arguments
+from flask_mcp.definitions.schemas.numerals import decode_exactly
+from flask_mcp.definitions.schemas.signatures import Injected, Signature
+from flask_mcp.definitions.values.encoding import digest
+
+T = TypeVar("T")
 
 
 class Colour(enum.StrEnum):
@@ -232,6 +242,236 @@ def test_a_raw_schema_is_published_as_given_and_enforced(mcp, serve):
     assert wire.call("raw", n="3", sessionId="x").value == {"n": 3, "day": "2026-01-01"}
     fields = wire.call("raw", n=6, day="soon", m=1).error["details"]["fields"]
     assert {each["field"] for each in fields} == {"n", "day", "m"}
+
+
+def weather(client, city: str, api_key: "Unknown", days: int = 1):  # noqa: F821
+    """Tell the weather.
+
+    Args:
+        city: Where.
+    """
+    return f"{client} {city} {api_key}"
+
+
+def decorated(function):
+    @wraps(function)
+    def weather(**keywords):
+        return function(**keywords)
+
+    return weather
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda bound: bound, lambda bound: update_wrapper(bound, weather), decorated, partial]
+)
+def test_what_partial_has_bound_is_hidden(mcp, serve, wrap):
+    mcp.tool(wrap(partial(weather, "http", api_key="s3cret")))
+    wire = serve(mcp)
+    tool = wire.tools()["weather"]
+    assert tool["description"] == "Tell the weather." and "s3cret" not in json.dumps(tool)
+    assert list(tool["inputSchema"]["properties"]) == ["city", "days"]
+    assert wire.call("weather", city="Oslo").value == "http Oslo s3cret"
+    assert wire.call("weather", city="Oslo", api_key="mine").error["code"] == "INVALID_PARAMS"
+
+
+def test_an_open_schema_cannot_replace_what_partial_has_bound(mcp, serve):
+    bound = partial(lambda **keywords: keywords, tenant="acme")
+    mcp.tool(bound, name="open", description="Open.", input={"type": "object"})
+    wire = serve(mcp)
+    assert wire.call("open", a=1).value == {"tenant": "acme", "a": 1}
+    assert wire.call("open", tenant="other").error["code"] == "INVALID_PARAMS"
+    schema = {"type": "object", "properties": {"tenant": {}}}
+    with pytest.raises(TypeError, match="partial"):
+        mcp.tool(bound, name="shown", description="Shown.", input=schema)
+
+
+def test_a_subscripted_context_is_the_context():
+    class Typed(Injected, Generic[T]): ...
+
+    def tool(ctx: Typed[Cat] | None, n: int): ...
+
+    assert (Signature(tool).context, list(Signature(tool).parameters)) == ("ctx", ["n"])
+
+
+class Folder(TypedDict):
+    """A folder."""
+
+    name: Annotated[str, Field(min_length=1)]
+    inside: NotRequired[list["Folder"]]
+
+
+class Page(TypedDict, Generic[T], total=False):
+    items: list[T]
+
+
+def test_typed_dicts_and_quoted_names_work_at_any_depth(mcp, serve):
+    @mcp.tool
+    def page(folders: list["Folder"], pets: dict[str, "Cat"] | None = None) -> Page["Folder"]:
+        """Page."""
+        return {"items": folders}
+
+    @mcp.tool(input=Folder, output=list["Folder"])
+    def whole(name: Folder):
+        """Whole."""
+        return [name]
+
+    wire, folder = serve(mcp), {"name": "a", "inside": [{"name": "b"}]}
+    assert wire.call("page", folders=[folder]).value == {"items": [folder]}
+    assert wire.call("whole", **folder).value == {"result": [folder]}
+    assert "required" not in wire.tools()["page"]["outputSchema"]
+    error = wire.call("page", folders=[{"name": "a", "inside": [{"name": ""}]}]).error
+    assert error["details"]["fields"][0]["field"] == "folders.0.inside.0.name"
+
+
+class Upload(BaseModel):
+    data: bytes = Field(max_length=64)
+
+
+def test_bytes_are_base64_both_ways(mcp, serve):
+    @mcp.tool
+    def copy(data: bytes = b"\xff", files: list[Upload] = []) -> list[Upload]:  # noqa: B006
+        """Copy."""
+        return [Upload(data=data), *files]
+
+    wire = serve(mcp)
+    tool, base64_text = wire.tools()["copy"], {"type": "string", "contentEncoding": "base64"}
+    assert tool["inputSchema"]["properties"]["data"] == base64_text | {"default": "/w=="}
+    (field,) = tool["outputSchema"]["properties"]["result"]["items"]["properties"].values()
+    assert field == base64_text | {"maxLength": 88}
+    assert "base64" in wire.call("copy", data="not base64!").error["message"]
+
+    @given(st.binary(max_size=64), st.sampled_from([base64.urlsafe_b64encode, base64.encodebytes]))
+    def check(data, other_form):
+        sent = {"data": base64.b64encode(data).decode()}
+        other = other_form(data).decode().rstrip("=")
+        assert wire.call("copy", data=other, files=[sent]).value == {"result": [sent, sent]}
+
+    check()
+
+
+def test_a_type_that_is_base64_already_is_not_decoded_twice(mcp, serve):
+    @mcp.tool
+    def copy(data: Base64Bytes) -> Base64Bytes:
+        """Copy."""
+        assert data == b"\xff"
+        return base64.b64encode(data)
+
+    assert serve(mcp).call("copy", data="/w==").value == {"result": "/w=="}
+
+
+class Fee(BaseModel):
+    amount: Decimal
+
+
+class Ratio(BaseModel):
+    share: float
+
+
+def pay(amount: Decimal, parts: list[Fee | Ratio] = [], rate: float = 0, note: Any = None):  # noqa: B006
+    """Pay."""
+    return {"amount": amount, "parts": parts, "types": [type(rate).__name__, type(note).__name__]}
+
+
+def call_with_json(wire, name, arguments):
+    message, headers = wire.message("tools/call", {"name": name, "arguments": "?"})
+    body = json.dumps({"jsonrpc": "2.0", **message}).replace('"?"', arguments)
+    return wire.send(body.encode(), headers)
+
+
+@pytest.mark.parametrize("as_text", [str, json.dumps])
+def test_a_decimal_keeps_every_digit_of_a_json_number(mcp, serve, era, as_text):
+    mcp.tool(pay)
+    parts = as_text('[{"amount": 1234567890123456.79}, {"share": 0.12345678901234567891}]')
+    long = "0.10000000000000000001"
+    arguments = (
+        f'{{"amount": 1234567890123456.78, "parts": {parts}, "rate": {long}, "note": {long}}}'
+    )
+    assert call_with_json(serve(mcp), "pay", arguments).value == {
+        "amount": "1234567890123456.78",
+        "parts": [{"amount": "1234567890123456.79"}, {"share": 0.12345678901234568}],
+        "types": ["float", "float"],
+    }
+
+
+@given(st.from_regex(r"-?[1-9][0-9]{0,24}\.[0-9]{1,24}(e-?[0-9])?", fullmatch=True))
+def test_any_decimal_is_exact_and_has_the_digest_of_its_float(number):
+    arguments, text = Arguments(Signature(pay)), f'{{"amount": {number}}}'
+    assert arguments.parse(decode_exactly(text))["amount"] == Decimal(number)
+    assert digest(arguments.mended(decode_exactly(text))) == digest(json.loads(text))
+
+
+class Line(BaseModel):
+    sku: str
+    count: int
+
+
+class Basket(BaseModel):
+    lines: list[Line]
+
+
+def fill(lines: list[Line] = [], basket: Basket | None = None, named: dict[str, Line] = {}): ...  # noqa: B006
+
+
+def peak_memory(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("wrap", "declared"),
+    [
+        (lambda lines: {"lines": lines}, None),
+        (lambda lines: {"lines": json.dumps(lines)}, None),
+        (lambda lines: {"basket": {"lines": lines}}, None),
+        (lambda lines: {"named": {str(i): line for i, line in enumerate(lines)}}, None),
+        (lambda lines: {"lines": lines}, Basket.model_json_schema()),
+    ],
+)
+@pytest.mark.parametrize("bad", [{}, {"sku": "a", "count": "x"}, {"skew": "a"}])
+def test_refusing_a_long_list_takes_no_more_memory_than_accepting_one(wrap, declared, bad):
+    arguments = Arguments(Signature(fill), declared)
+    valid, invalid = (wrap([line] * 3000) for line in ({"sku": "a", "count": 1}, bad))
+
+    def refuse():
+        with pytest.raises(ToolError, match=r"\.0\b"):
+            arguments.parse(invalid)
+
+    refuse()
+    assert peak_memory(refuse) < 1.2 * peak_memory(lambda: arguments.parse(valid))
+
+
+def test_a_long_list_is_checked_no_further_than_its_first_bad_item():
+    seen = []
+
+    def tool(numbers: list[Annotated[int, AfterValidator(seen.append)]]): ...
+
+    with pytest.raises(ToolError, match="numbers.1: "):
+        Arguments(Signature(tool)).parse({"numbers": [0, "x", *range(1, 5000)]})
+    assert set(seen) == {0}
+
+
+@given(st.dictionaries(st.integers(0, 399), st.sampled_from(["text", "typo", "empty"]), max_size=3))
+def test_a_long_list_is_mended_and_checked_to_its_end(changes):
+    line = {"sku": "a", "count": 1}
+    forms = {"text": json.dumps(line), "typo": line | {"cont": 1}, "empty": {}, None: line}
+    arguments = {"lines": [forms[changes.get(i)] for i in range(400)]}
+    parse = Arguments(Signature(fill)).parse
+    if bad := {str(i) for i, change in changes.items() if change != "text"}:
+        with pytest.raises(ToolError) as refusal:
+            parse(arguments)
+        named = {each["field"].split(".")[1] for each in refusal.value.details["fields"]}
+        assert named and named <= bad
+    else:
+        assert parse(arguments)["lines"] == [Line(**line)] * 400
+
+
+def test_every_bad_item_of_a_short_list_is_named(wire):
+    fields = wire.call("search", ids=["x", 1, "y"]).error["details"]["fields"]
+    assert [each["field"] for each in fields] == ["ids.0", "ids.2"]
 
 
 READS = {"readOnlyHint": True, "destructiveHint": False, "openWorldHint": False}

@@ -1,10 +1,12 @@
 """Whatever a tool returns is strict JSON that passes the tool's own schema."""
 
+import asyncio
 import base64
 import dataclasses
 import datetime as dt
 import enum
 import json
+import threading
 import uuid
 from decimal import Decimal
 from types import SimpleNamespace
@@ -12,17 +14,19 @@ from typing import Annotated, Any, Literal
 
 import jsonschema
 import pytest
+from flask import jsonify, make_response
 from hypothesis import given
 from hypothesis import strategies as st
-from mcp_types import ImageContent
+from mcp_types import CallToolResult, ImageContent, TextContent
 from psycopg2.extras import RealDictCursor
-from pydantic import BaseModel, Field, PlainSerializer, computed_field
+from pydantic import BaseModel, Field, PlainSerializer, TypeAdapter, computed_field
 from typing_extensions import TypedDict
+from werkzeug.serving import make_server
 
-from flask_mcp import Context, ToolResult
+from flask_mcp import Context, ToolError, ToolResult
 from flask_mcp.definitions.values.outputs import Output
 from tests.support.strategies import json_values
-from tests.support.wire import strict_json
+from tests.support.wire import official_client, strict_json
 
 
 class Item(BaseModel):
@@ -195,6 +199,125 @@ def test_a_tool_may_word_its_own_reply(give, era):
     ]
 
 
+IMAGE = ImageContent(data="AA==", mime_type="image/png")
+
+
+@pytest.mark.parametrize(
+    ("value", "blocks"),
+    [
+        (["See.", IMAGE], ["See.", "image"]),
+        ((IMAGE, "See."), ["image", "See."]),
+        ([{"type": "cat"}, IMAGE, Point(1), None], ['{"type":"cat"}', "image", '{"x":1}', "null"]),
+        ([IMAGE, {"type": "text", "text": "See."}], ["image", "See."]),
+        (ToolResult(content="See."), ["See."]),
+        (ToolResult("See.", content=IMAGE), ["See.", "image"]),
+        (CallToolResult(content=[TextContent(text="See."), IMAGE]), ["See.", "image"]),
+    ],
+)
+def test_content_may_be_mixed_with_text_and_data(give, value, blocks):
+    assert [each.get("text", each["type"]) for each in give(value).result["content"]] == blocks
+
+
+def test_content_in_a_declared_list_is_still_content(mcp, serve):
+    mcp.tool(lambda: ["See.", IMAGE], name="chart", description="Chart.", output=list)
+    result = serve(mcp).call("chart").result
+    assert [each["type"] for each in result["content"]] == ["text", "image"]
+    assert result["structuredContent"] == {"result": ["See."]}
+
+
+def sdk_failure():
+    return CallToolResult(content=[TextContent(text="No stock.")], is_error=True)
+
+
+@pytest.mark.parametrize(
+    ("result", "code", "words"),
+    [
+        (sdk_failure, "TOOL_ERROR", "No stock."),
+        (ToolError("No stock.", code="SOLD_OUT").to_result, "SOLD_OUT", "No stock."),
+        (lambda: (jsonify(error="No stock."), 409), "CONFLICT", "No stock."),
+        (lambda: make_response("No stock.", 404), "NOT_FOUND", "No stock."),
+        (lambda: (jsonify(error="No stock."), "500 Oops"), "INTERNAL_ERROR", "internal"),
+    ],
+)
+def test_a_returned_failure_is_an_error_and_is_rolled_back(mcp, serve, db, result, code, words):
+    @mcp.tool(mutating=True)
+    def buy(ctx: Context) -> CallToolResult:
+        """Buy."""
+        ctx.db.execute("INSERT INTO things VALUES ('tea')")
+        return result()
+
+    wire = serve(mcp, database_url=db.url)
+    answer = wire.call("buy")
+    assert answer.error["code"] == code and words in answer.text
+    assert db("SELECT * FROM things") == [] and "outputSchema" not in wire.tools()["buy"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "fits"),
+    [
+        ({}, {}, True),
+        ({"max_result_size": 1000}, {}, False),
+        ({}, {"max_result_size": 1000}, False),
+        ({"max_result_size": 1000}, {"max_result_size": 2000}, True),
+    ],
+)
+def test_a_result_past_its_limit_fails_before_the_commit(mcp, serve, db, settings, options, fits):
+    @mcp.tool(mutating=True, **options)
+    def export(ctx: Context):
+        """Export."""
+        ctx.db.execute("INSERT INTO things VALUES ('export')")
+        return "x" * 1000
+
+    answer = serve(mcp, database_url=db.url, **settings).call("export")
+    assert (answer.result["isError"], len(db("SELECT * FROM things"))) == (not fits, fits)
+    if not fits:
+        assert (answer.error["code"], answer.error["retryable"]) == ("RESULT_TOO_LARGE", False)
+        assert "Narrow the request" in answer.error["message"]
+
+
+@pytest.mark.parametrize(
+    ("stream", "text", "arrives"),
+    [
+        (True, "x" * 519_000, True),
+        (True, "x" * 600_000, False),
+        (True, "\u2028" * 100_000, False),
+        (False, "x" * 600_000, True),
+    ],
+    ids=["just fits", "too large", "grows when escaped", "not streamed"],
+)
+def test_a_large_result_reaches_the_official_client_or_leaves_nothing(
+    mcp, serve, db, era, stream, text, arrives
+):
+    @mcp.tool(mutating=True, stream=stream)
+    def export(ctx: Context):
+        """Export."""
+        ctx.db.execute("INSERT INTO things VALUES ('export')")
+        return {"text": text}
+
+    async def call(url):
+        async with official_client(url, era) as client:
+            return await client.call_tool("export")
+
+    with make_server("127.0.0.1", 0, serve(mcp, database_url=db.url).app, threaded=True) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            result = asyncio.run(call(f"http://127.0.0.1:{server.port}/mcp"))
+        finally:
+            server.shutdown()
+    assert len(db("SELECT * FROM things")) == arrives
+    if arrives:
+        assert result.structured_content == {"text": text}
+    else:
+        assert result.is_error and "RESULT_TOO_LARGE" in result.content[0].text
+
+
+def test_a_client_that_takes_only_streams_has_their_limit_for_every_tool(mcp, serve):
+    mcp.tool(lambda: "x" * 2**20, name="export", description="Export.")
+    wire = serve(mcp)
+    wire.headers["Accept"] = "text/event-stream"
+    assert wire.call("export").error["code"] == "RESULT_TOO_LARGE"
+
+
 @pytest.mark.parametrize("output", [None, Row])
 def test_postgres_columns_keep_their_exact_values(mcp, serve, db, output):
     @mcp.tool(output=output)
@@ -269,6 +392,40 @@ MIXED = st.fixed_dictionaries(
         "more": st.dictionaries(st.text(max_size=3), json_values, max_size=2),
     }
 )
+
+
+class Invoice(BaseModel):
+    """The kinds of field that most models have."""
+
+    id: uuid.UUID
+    number: int = Field(ge=1, description="As printed.")
+    customer_name: str = Field(alias="customerName", max_length=80)
+    paid: bool = False
+    total: Decimal
+    due: dt.date | None = None
+    sent_at: dt.datetime
+    size: Size
+    status: Literal["open", "paid"] = "open"
+    items: list[Item] = Field(default_factory=list)
+    tags: dict[str, str] = {}
+
+
+def test_a_plain_model_takes_the_fast_path(monkeypatch):
+    """If a new pydantic fails this, teach `plain_types` the keys that its core schemas gained."""
+    invoice = Invoice(
+        id=uuid.uuid4(),
+        number=1,
+        customerName="Ann",
+        total="1.10",
+        sent_at="2026-01-02T03:04:00Z",
+        size="small",
+        items=[Item(name="tea", price=2)],
+    )
+    expected = invoice.model_dump(mode="json", by_alias=True)
+    one, many = Output(Invoice), Output(list[Invoice])
+    monkeypatch.setattr(TypeAdapter, "validate_python", lambda *_, **__: pytest.fail("Slow path"))
+    assert json.loads(one.encode(invoice)) == expected
+    assert json.loads(many.encode([invoice, dict(invoice)])) == {"result": [expected] * 2}
 
 
 def test_the_fast_path_for_plain_types_agrees_with_pydantic():

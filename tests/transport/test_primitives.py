@@ -1,13 +1,18 @@
 """Resources, prompts, completions and lists."""
 
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Literal
+from urllib.parse import quote, urlencode
 
 import pytest
 from flask import abort
+from hypothesis import given
+from hypothesis import strategies as st
+from mcp_types import GetPromptResult, ImageContent, PromptMessage
 from pydantic import Field
 
 from flask_mcp import MCP, Context, ToolError
-from tests.support.wire import MODERN, Wire
+from tests.support.wire import HANDSHAKE, MODERN, Wire, strict_json
 
 
 @pytest.fixture
@@ -97,6 +102,126 @@ def test_prompts(wire, era):
         get().json["error"]["code"] == -32602
         and get(code="").json["error"]["message"] == "No code."
     )
+
+
+@pytest.mark.parametrize(
+    ("sent", "seen"),
+    [
+        (
+            {"days": "", "tone": "", "ids": " ", "urgent": "", "owner": ""},
+            {"days": 7, "tone": "Warm", "ids": [], "urgent": False, "owner": None},
+        ),
+        (
+            {"days": " 3 ", "urgent": "Yes", "tone": "cold"},
+            {"days": 3, "urgent": True, "tone": "Cold"},
+        ),
+        ({"ids": "1, 2,", "tags": "a, b"}, {"ids": [1, 2], "tags": ["a", "b"]}),
+        ({"ids": "1", "tags": "a, b\r\nc"}, {"ids": [1], "tags": ["a, b", "c"]}),
+        ({"ids": "[1, 2]", "tags": "12"}, {"ids": [1, 2], "tags": ["12"]}),
+        ({"topic": ""}, {"topic": ""}),
+        ({"topic": "a, b"}, {"topic": "a, b"}),
+    ],
+)
+def test_prompt_arguments_are_read_as_a_form_sends_them(mcp, serve, sent, seen):
+    @mcp.prompt
+    def report(
+        topic: str,
+        owner: int | None,
+        days: int = 7,
+        tone: Literal["Warm", "Cold"] = "Warm",
+        ids: list[int] = [],  # noqa: B006
+        tags: list[str] | None = None,
+        urgent: bool = False,
+    ):
+        """Report."""
+        return locals()
+
+    params = {"name": "report", "arguments": {"topic": "t", **sent}}
+    (message,) = serve(mcp).request("prompts/get", params).result["messages"]
+    assert seen.items() <= strict_json(message["content"]["text"]).items()
+
+
+IMAGE = ImageContent(data="AA==", mime_type="image/png")
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        ("See.", IMAGE),
+        {"role": "user", "content": ["See.", IMAGE]},
+        GetPromptResult(
+            messages=[
+                PromptMessage(role="user", content=each)
+                for each in ({"type": "text", "text": "See."}, IMAGE)
+            ]
+        ),
+    ],
+)
+def test_a_prompt_may_mix_content(mcp, serve, value):
+    mcp.prompt(lambda: value, name="look", description="Look.")
+    messages = serve(mcp).request("prompts/get", {"name": "look"}).result["messages"]
+    assert [each["content"]["type"] for each in messages] == ["text", "image"]
+
+
+@pytest.fixture
+def text_at(mcp, serve):
+    for uri in ("shop://café/menu card", "https://Shop.example", "shop://pages/~ann"):
+        mcp.resource(uri, description="Fixed.")(partial(lambda uri: uri, uri))
+
+    @mcp.resource("shop://find{?q,tags,limit,path}")
+    def find(q: str = "", tags: list[str] = [], limit: int = 5, path: str = ""):  # noqa: B006
+        """Find."""
+        return f"{q}|{'+'.join(tags)}|{limit}"
+
+    @mcp.resource("shop://bücher/{title}")
+    def book(title: str):
+        """A book."""
+        return title
+
+    mcp.resource("shop://pages/{title}")(book)
+    wire = serve(mcp)
+    wire.era = wire.headers["MCP-Protocol-Version"] = HANDSHAKE  # It has no header for the URI.
+
+    def text_at(uri):
+        answer = read(wire, uri).json
+        return answer["result"]["contents"][0]["text"] if "result" in answer else None
+
+    return text_at
+
+
+@pytest.mark.parametrize(
+    ("uri", "text"),
+    [
+        ("shop://caf%C3%A9/menu%20card", "shop://café/menu card"),
+        ("SHOP://caf%c3%a9/menu card", "shop://café/menu card"),
+        ("https://shop.example/", "https://Shop.example"),
+        ("shop://pages/%7Eann", "shop://pages/~ann"),
+        ("shop://b%c3%bccher/Emma", "Emma"),
+        ("shop://bücher/Eats, Shoots", "Eats, Shoots"),
+        ("shop://bücher/u:12", "u:12"),
+        ("shop://find?q=/help", "/help||5"),
+        ("shop://find?q=%2Fhelp&limit=", "/help||5"),
+        ("shop://find?q=green+tea%2B&tags=a,b", "green tea+|a+b|5"),
+        ("shop://find?tags=a&tags=b&limit=2", "|a+b|2"),
+        ("shop://find?", "||5"),
+        ("shop://find?path=/etc/passwd", None),
+        ("shop://find?q=../x", None),
+        ("shop://bücher/%2Fetc", None),
+        ("shop://bücher/%2E%2E", None),
+        ("shop://bücher/C:%5Cx", None),
+    ],
+)
+def test_a_uri_is_found_however_a_client_encodes_it(text_at, uri, text):
+    assert text_at(uri) == text
+
+
+def test_any_query_arrives_whole(text_at):
+    @given(st.text().filter(lambda q: q.strip() and "\0" not in q and ".." not in q))
+    def check(q):
+        assert text_at(f"shop://find?{urlencode({'q': q})}") == f"{q}||5"
+        assert text_at(f"shop://find?q={quote(q, safe='')}") == f"{q}||5"
+
+    check()
 
 
 def test_completions_are_cut_to_the_protocols_limit(wire, era):

@@ -2,20 +2,28 @@
 
 import copy
 import inspect
-from collections.abc import Iterable
+import sys
+from collections.abc import Container, Iterable
 from itertools import islice
 from typing import Annotated, Any, NotRequired
 
 import pydantic_core
-from pydantic import Field, PydanticUserError, TypeAdapter, ValidationError, with_config
+from pydantic import Field, PydanticUserError, ValidationError, with_config
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
 from flask_mcp.definitions.errors import LibraryError
 from flask_mcp.definitions.schemas import json_schemas
-from flask_mcp.definitions.schemas.json_schemas import Problem, Schema
-from flask_mcp.definitions.schemas.repairs import MAX_PROBLEMS, Repair
+from flask_mcp.definitions.schemas.core_schemas import InputType
+from flask_mcp.definitions.schemas.forms import from_text_fields
+from flask_mcp.definitions.schemas.json_schemas import MAX_PROBLEMS, SMALL, Problem, Schema
+from flask_mcp.definitions.schemas.numerals import spelled_out
+from flask_mcp.definitions.schemas.repairs import Path, Repair
+from flask_mcp.definitions.schemas.shapes import Shape
 from flask_mcp.definitions.schemas.signatures import Signature
+
+_ITEMS_TRIED_FIRST = 100
+_TOO_MANY_TO_READ = 1000
 
 Keywords = dict[str, Any]
 
@@ -24,10 +32,13 @@ class Arguments:
     """Validates arguments against the signature, or against `input=`."""
 
     schema: Schema
+    takes_decimals = False
+    """If so, the arguments should come from `decode_exactly`, or a long number is rounded."""
 
     def __init__(self, signature: Signature, declared: Any = None) -> None:
+        declared = signature.resolve(declared)
         self._handwritten = isinstance(declared, dict)
-        self._from_signature = declared is None
+        self._bound = signature.bound
         if self._handwritten:
             self._compile_schema(declared)
         else:
@@ -35,6 +46,8 @@ class Arguments:
         for name, field in self.schema.get("properties", {}).items():
             if name in signature.notes and isinstance(field, dict):
                 field.setdefault("description", signature.notes[name])
+        if declared is not None and (shown := self._bound & self._shape.fields.keys()):
+            raise signature.unusable(f"input= has {min(shown)!r}, which partial() has bound")
         self._whole = None if declared is None else self._match(signature, declared)
 
     def parse(self, arguments: Keywords) -> Keywords:
@@ -42,31 +55,63 @@ class Arguments:
         value = self._by_schema(arguments) if self._handwritten else self._by_type(arguments)
         if self._whole is not None:
             return {self._whole: value}
-        return value if isinstance(value, dict) else _fields(value)
+        keywords = value if isinstance(value, dict) else _fields(value)
+        if self._bound and (taken := self._bound & keywords.keys()):  # through an open schema
+            raise invalid("arguments", [((name,), "Unknown argument") for name in sorted(taken)])
+        return keywords
 
     def mended(self, arguments: Keywords) -> Keywords:
         """The arguments as JSON, without the quirks of the client that sent them."""
-        return Repair(self._exact, handwritten=self._handwritten).arguments(arguments)
+        return self._repair().arguments(arguments)
 
     def _by_type(self, arguments: Keywords) -> Any:
         # Most calls need no repair, and strict validation proves that without a walk in Python.
         try:
-            return self._validate(pydantic_core.to_json(arguments), strict=True, extra="forbid")
+            return self._validate(arguments, strict=True, extra="forbid")
         except ValidationError as error:
-            paths = [each["loc"] for each in error.errors(include_url=False, include_input=False)]
+            paths = _paths_in(error)
         sound = arguments.keys() - {path[0] for path in paths} if all(paths) else set()
-        repair = Repair(self._exact, handwritten=False, sound=sound)
-        mended = pydantic_core.to_json(repair.arguments(arguments))
-        try:
-            value = self._validate(mended)
-        except ValidationError as error:
-            repair.problems += problems_in(error)
-        if repair.problems:
-            raise invalid("arguments", repair.problems)
+        # The walk is slow, so a long list is first mended only a little past its first fault.
+        # If what was mended is still wrong, that is enough to refuse the call.
+        reach = _last_index(paths) + _ITEMS_TRIED_FIRST
+        repair = self._repair(sound=sound, reach=reach)
+        value, problems = self._mend_and_validate(repair, arguments)
+        if repair.has_skipped_items:
+            if repair.problems:
+                problems = [each for each in problems if _last_index([each[0]]) < reach]
+            elif not problems or not all(0 <= _last_index([at]) < reach for at, _ in problems):
+                value, problems = self._mend_and_validate(self._repair(sound=sound), arguments)
+        if problems:
+            raise invalid("arguments", problems)
         return value
 
+    def _mend_and_validate(self, repair: Repair, arguments: Keywords) -> tuple[Any, list[Problem]]:
+        mended = repair.arguments(arguments)
+        if repair.has_given_up:
+            return None, repair.problems
+        try:
+            return self._validate(mended), repair.problems
+        except ValidationError as error:
+            return None, repair.problems + problems_in(error)
+
+    def _validate(self, arguments: Keywords, **options: Any) -> Any:
+        if self.takes_decimals:
+            arguments = spelled_out(arguments, self._shape)
+        document = pydantic_core.to_json(arguments)
+        validator = self._type.thorough if len(document) <= SMALL else self._type.hasty
+        return validator.validate_json(document, **options)
+
+    def _repair(self, sound: Container[str] = (), reach: int = sys.maxsize) -> Repair:
+        return Repair(
+            self._shape,
+            handwritten=self._handwritten,
+            exact=self.takes_decimals,
+            sound=sound,
+            reach=reach,
+        )
+
     def _by_schema(self, arguments: Keywords) -> Keywords:
-        repair = Repair(self._exact, handwritten=True)
+        repair = self._repair()
         mended = repair.arguments(arguments)
         if problems := [*repair.problems, *islice(self._check(mended), MAX_PROBLEMS)]:
             raise invalid("arguments", problems)
@@ -76,24 +121,23 @@ class Arguments:
         if schema.get("type") != "object":
             raise ValueError('input= must describe an object: give the schema "type": "object".')
         self._check = json_schemas.checker(schema)
-        self.schema, self._exact = copy.deepcopy(schema), copy.deepcopy(schema)
+        self.schema, private = copy.deepcopy(schema), copy.deepcopy(schema)
+        self._shape = Shape.of(private)
         self._defaults = {
             name: field["default"]
-            for name, field in self._exact.get("properties", {}).items()
+            for name, field in private.get("properties", {}).items()
             if isinstance(field, dict) and "default" in field
         }
 
     def _compile_type(self, signature: Signature, declared: Any) -> None:
         try:
-            adapter = TypeAdapter(declared or _typed_dict(signature))
-            self._exact = adapter.json_schema()
+            self._type = InputType(declared or _typed_dict(signature))
         except PydanticUserError as error:
             cause = error.message.split(". ")[0]
             raise signature.unusable(f"{cause}. Use a type that has a JSON form") from None
-        # The adapter's own validator would keep thousands of the callers' strings in a cache.
-        validator = pydantic_core.SchemaValidator(adapter.core_schema, {"cache_strings": "keys"})
-        self._validate = validator.validate_json
-        self.schema = json_schemas.for_input(self._exact)
+        self.takes_decimals = self._type.has_decimals
+        self._shape = Shape.of(self._type.json_schema)
+        self.schema = json_schemas.for_input(self._type.json_schema)
         if self.schema["type"] != "object":
             raise signature.unusable("input= must be a model or the JSON Schema of an object")
 
@@ -114,6 +158,13 @@ class Arguments:
         return None
 
 
+class TextArguments(Arguments):
+    """Those of a prompt or a resource template, for which a client can send only text."""
+
+    def parse(self, arguments: Keywords) -> Keywords:
+        return super().parse(from_text_fields(arguments, self._shape))
+
+
 def problems_in(error: ValidationError) -> list[Problem]:
     found = error.errors(include_url=False, include_context=False, include_input=False)
     return [(each["loc"], each["msg"]) for each in found[:MAX_PROBLEMS]]
@@ -126,6 +177,18 @@ def invalid(what: str, problems: Iterable[Problem], code: str = "INVALID_PARAMS"
     ]
     summary = "; ".join(f"{each['field']}: {each['problem']}" for each in fields)
     return LibraryError(f"Invalid {what}. {summary}", code=code, details={"fields": fields})
+
+
+def _paths_in(error: ValidationError) -> list[Path]:
+    """Where the faults are. The empty path stands for anywhere."""
+    if error.error_count() > _TOO_MANY_TO_READ:
+        return [()]
+    return [each["loc"] for each in error.errors(include_url=False, include_input=False)]
+
+
+def _last_index(paths: list[Path]) -> int:
+    """The highest position in any list that the paths lead through, or -1."""
+    return max((part for path in paths for part in path if isinstance(part, int)), default=-1)
 
 
 def _typed_dict(signature: Signature) -> Any:

@@ -3,9 +3,19 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import pydantic_core
+
 Schema = dict[str, Any]
 Problem = tuple[tuple[str | int, ...], str]
 """Where in a value something is wrong, and what."""
+
+MAX_PROBLEMS = 20
+SMALL = 4096
+"""Up to this many bytes of JSON, all that is wrong with a value is looked for. A validator has no
+limit on the errors that it gathers, so in a larger value it is told to stop at the first."""
+
+DECIMAL_MARK = "x-decimal"
+"""Tells a decimal from a union of number and string. It is not published."""
 
 _HOLD_A_SCHEMA = ("items", "additionalProperties", "propertyNames", "contains", "not")
 _HOLD_A_LIST = ("anyOf", "oneOf", "allOf", "prefixItems")
@@ -53,8 +63,13 @@ def checker(schema: Schema) -> Callable[[Any], Iterator[Problem]]:
         raise ValueError(f"Not a valid JSON Schema: {str(error).splitlines()[0]}") from None
 
     def problems(value: Any) -> Iterator[Problem]:
-        if not validator.is_valid(value):
-            for error in validator.iter_errors(value):
+        if validator.is_valid(value):
+            return
+        try:
+            validator.validate(value)
+        except jsonschema_rs.ValidationError as first:
+            is_small = len(pydantic_core.to_json(value)) <= SMALL
+            for error in validator.iter_errors(value) if is_small else [first]:
                 yield tuple(error.instance_path), error.message
 
     return problems
@@ -92,7 +107,7 @@ def _inlined(schema: Schema) -> Schema:
             own = {key: value for key, value in node.items() if key != "$ref"}
             return inline({**definitions[name], **own}, (*inside, name))
         if name not in recursive:
-            recursive[name] = {}
+            recursive[name] = {}  # so that the next line does not come here again
             recursive[name] = inline(definitions[name], (name,))
         return node
 
@@ -103,6 +118,7 @@ def _inlined(schema: Schema) -> Schema:
 def _portable(node: Schema) -> Schema:
     """Say the same with the keywords that every common client knows."""
     node.pop("title", None)
+    node.pop(DECIMAL_MARK, None)
     if node.pop("discriminator", None):
         node["anyOf"] = node.pop("oneOf")
     if node.get("pattern", "").startswith(_DECIMAL_PATTERN):

@@ -2,14 +2,15 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
-import pydantic_core
 from pydantic import BaseModel
 
-from flask_mcp.definitions.schemas.core_schemas import serializes_best_as_python
+from flask_mcp.definitions.schemas.core_schemas import model_dumps_as_python
+from flask_mcp.definitions.schemas.numerals import Numeral
+from flask_mcp.definitions.values.foreign import simplified
 
 decode: Callable[[bytes | str], Any] = msgspec.json.decode
 
@@ -22,8 +23,11 @@ def encode(value: object) -> bytes:
     """
     try:
         return _encoder.encode(value)
-    except UnicodeEncodeError:
+    except (UnicodeEncodeError, _CanBeReadOnlyOnce):
         plain = msgspec.to_builtins(value, enc_hook=_as_known_type)
+    try:
+        return _encoder.encode(plain)
+    except UnicodeEncodeError:
         return _encoder.encode(map_strings(plain, without_lone_surrogates))
 
 
@@ -43,22 +47,30 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     return value
 
 
-def _as_known_type(value: object) -> object:
-    if isinstance(value, BaseModel):
-        mode = "python" if serializes_best_as_python(type(value)) else "json"
-        return value.model_dump(mode=mode, by_alias=True)
-    if isinstance(value, Mapping):
-        return dict(value)
-    if hasattr(type(value), "_asdict"):  # SQLAlchemy's rows
-        return value._asdict()  # type: ignore[attr-defined]
-    try:
-        return pydantic_core.to_jsonable_python(value)
-    except pydantic_core.PydanticSerializationError:
-        raise TypeError(f"A value of type {type(value).__qualname__} has no JSON form.") from None
-
-
 def without_lone_surrogates(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-_encoder = msgspec.json.Encoder(enc_hook=_as_known_type)
+class _CanBeReadOnlyOnce(Exception):
+    """An iterator is copied before it is encoded, or a second attempt would find it empty."""
+
+
+def _as_known_type(value: object) -> object:
+    if isinstance(value, BaseModel):
+        if model_dumps_as_python(type(value)):
+            return value.model_dump(by_alias=True)
+        return value.model_dump(mode="json", by_alias=True, fallback=simplified)
+    if value is None or isinstance(value, bool):  # msgspec asks about these only as keys.
+        return json.dumps(value)
+    return simplified(value)
+
+
+def _on_the_first_attempt(value: object) -> object:
+    if type(value) is Numeral:
+        return msgspec.Raw(value.text)
+    if isinstance(value, Iterator):
+        raise _CanBeReadOnlyOnce
+    return _as_known_type(value)
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_on_the_first_attempt)

@@ -1,7 +1,8 @@
 """A msgspec twin for output types that are plain data, which checks and encodes them faster.
 
 A type is plain if it has no validator, serializer or setting that pydantic would have to apply.
-Anything that this module does not know raises `NotPlain`, and is left to pydantic.
+The twin is built from pydantic's core schema. A node with any key that is not listed here raises
+`NotPlain`, and the type is left to pydantic, so a new version can cost speed but never a check.
 """
 
 import datetime
@@ -11,8 +12,9 @@ from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 import msgspec
+from pydantic import TypeAdapter
 
-from flask_mcp.definitions.schemas.core_schemas import nodes
+from flask_mcp.definitions.schemas.core_schemas import Node, nodes
 
 _SCALARS: dict[str, Any] = {
     "any": Any,
@@ -22,10 +24,12 @@ _SCALARS: dict[str, Any] = {
     "datetime": datetime.datetime,
     "uuid": uuid.UUID,
 }
-# pydantic reads some of these from text in its own way.
+# msgspec and pydantic parse these from text differently, so text for one is left to pydantic.
 _NEVER_PARSED = (bytes, datetime.date, datetime.datetime, uuid.UUID, Decimal)
 _BOUNDS = {"ge", "gt", "le", "lt"}
 _LENGTHS = {"min_length", "max_length"}
+
+# The keys that each kind of node may have.
 _WITHOUT_EFFECT = {"type", "ref", "metadata", "microseconds_precision"}
 _OF_A_CLASS = {"cls", "schema", "config", "custom_init", "root_model", "frozen"}
 _OF_A_DATACLASS = {"post_init", "fields", "slots"}
@@ -36,21 +40,20 @@ _OF_A_FIELD = {"schema", "name", "required", "frozen", "init", "kw_only"} | {
 }
 _HARMLESS_CONFIG = {"title", "from_attributes", "validate_by_name", "validate_by_alias"}
 
-Node = dict[str, Any]
-
 
 class NotPlain(Exception):
-    pass
+    """The type needs something that only pydantic does."""
 
 
 class Plain:
-    """Accepts no more than the pydantic core schema that it is made from."""
+    """Accepts only values that pydantic would accept for the type, and gives the same JSON."""
 
-    def __init__(self, core_schema: Any) -> None:
+    def __init__(self, adapter: TypeAdapter[Any]) -> None:
+        core_schema: Any = adapter.core_schema
         definitions = {each["ref"]: each for each in core_schema.get("definitions", ())}
         root = core_schema["schema"] if definitions else core_schema
         self._twins = [_twin(root, definitions, by_alias=False)]
-        # msgspec reads a dict by its aliases, so renaming is a second step.
+        # A twin with aliases would also read by them, so it copies from the twin without.
         if any("serialization_alias" in node for node in nodes(core_schema)):
             self._twins.append(_twin(root, definitions, by_alias=True))
 
@@ -65,6 +68,7 @@ def _twin(node: Node, definitions: dict[str, Node], by_alias: bool) -> Any:
     match kind := node["type"]:
         case "definition-ref" if node["schema_ref"] in definitions:
             _only(node, {"schema_ref"})
+            # Without its own definition in reach, a recursive type ends as `NotPlain`.
             others = {ref: each for ref, each in definitions.items() if ref != node["schema_ref"]}
             return _twin(definitions[node["schema_ref"]], others, by_alias)
         case "model" | "dataclass" | "typed-dict":
@@ -125,7 +129,11 @@ def _struct(node: Node, definitions: dict[str, Node], by_alias: bool) -> Any:
 
 
 def _alias(name: str, field: Node) -> str:
-    """An alias that is more than another spelling may name another attribute of the value."""
+    """The name that a field has in JSON.
+
+    The twin reads a field by its Python name. That is safe if its validation alias is a mere
+    respelling (`firstName`), but not if it names another attribute (`id`, read from `slug`).
+    """
     read_from = field.get("validation_alias", name)
     if str(read_from).replace("_", "").lower() != name.replace("_", "").lower():
         raise NotPlain
@@ -143,12 +151,14 @@ def _field(field: Node, definitions: dict[str, Node], by_alias: bool) -> Any:
 
 
 def _limited(base: Any, node: Node, limits: set[str], parts: set[str] | None = None) -> Any:
+    """`base` with the node's `limits`. The keys in `parts` are ones that `base` has covered."""
     _only(node, limits | (parts or set()))
     found = {limit: node[limit] for limit in limits & node.keys()}
     return Annotated[base, msgspec.Meta(**found)] if found else base
 
 
 def _only(node: Node, known: set[str]) -> None:
+    """Raise `NotPlain` if the node has a key that we would otherwise ignore."""
     # A developer who edits the JSON Schema may have made it stricter than the type.
     edits = node.get("metadata", {}).keys() & {
         "pydantic_js_extra",

@@ -1,0 +1,81 @@
+"""Bring what a tool returned into the shape of its declared output, where pydantic would not."""
+
+import datetime
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from pydantic import BaseModel
+
+from flask_mcp.definitions.schemas.shapes import Shape
+from flask_mcp.definitions.values import rows
+from flask_mcp.definitions.values.foreign import simplified
+
+_KNOWN_TO_PYDANTIC = {
+    *(str, int, float, bool, type(None), bytes, Decimal, UUID),
+    *(datetime.date, datetime.datetime, datetime.time, datetime.timedelta),
+}
+
+
+def check_first_rows(value: Any, shape: Shape) -> None:
+    """Raise if a row repeats a declared column. The first row of a list speaks for the others."""
+    kind: type = type(value)
+    if kind is list:
+        if value:
+            check_first_rows(value[0], shape.items)
+    elif kind is dict:
+        for name, field in shape.fields_with_parts.items():
+            check_first_rows(value.get(name), field)
+    elif shape.objects and rows.is_row(kind):
+        rows.as_dict(value, shape.fields or None)
+
+
+def with_readable_rows(value: Any, shape: Shape) -> Any:
+    """Turn rows into dicts where an object is declared, unless they have attributes to read.
+
+    pydantic would look for attributes all the same, and fill a model with its defaults.
+    """
+    kind: type = type(value)
+    if not shape.has_parts:
+        return value
+    if shape.objects and rows.is_row(kind):
+        columns = rows.as_dict(value, shape.fields or None)
+        if shape.arrays or (shape.fields and rows.has_attributes(kind)):
+            return value
+        value = columns
+    if isinstance(value, dict):
+        names = value if shape.other_fields.has_parts else shape.fields_with_parts.keys() & value
+        changed = {name: with_readable_rows(value[name], shape.field(name)) for name in names}
+        return {**value, **changed} if changed else value
+    if shape.arrays and (kind in (list, tuple) or isinstance(value, Iterator)):
+        return _like(value, [with_readable_rows(item, shape.items) for item in value])
+    return value
+
+
+def with_plain_values(value: Any, shape: Shape) -> Any:
+    """Turn all that is foreign into Python's own types.
+
+    This is for a value that pydantic has refused, as a validator may want the foreign one.
+    """
+    kind: type = type(value)
+    if kind in _KNOWN_TO_PYDANTIC or isinstance(value, BaseModel):
+        return value
+    if isinstance(value, memoryview):  # psycopg2's `bytea`
+        return bytes(value)
+    if isinstance(value, dict):
+        return {name: with_plain_values(item, shape.field(name)) for name, item in value.items()}
+    if shape.objects and rows.is_row(kind):
+        return with_plain_values(rows.as_dict(value, shape.fields or None), shape)
+    if kind in (list, tuple) or (shape.arrays and rows.is_row(kind)):
+        return _like(value, [with_plain_values(item, shape.items) for item in value])
+    if not shape.types or any(hasattr(value, name) for name in shape.fields):
+        return value  # Our encoder takes the first kind, and pydantic reads the second.
+    try:
+        return with_plain_values(simplified(value), shape)
+    except TypeError:
+        return value  # Validation will say where it is.
+
+
+def _like(original: Any, items: list[Any]) -> Any:
+    return tuple(items) if type(original) is tuple else items
