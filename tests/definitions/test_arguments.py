@@ -444,6 +444,15 @@ def test_refusing_a_long_list_takes_no_more_memory_than_accepting_one(wrap, decl
     assert peak_memory(refuse) < 1.2 * peak_memory(lambda: arguments.parse(valid))
 
 
+def test_a_raw_schema_with_a_union_does_not_gather_the_errors_of_a_long_list():
+    lines = {"anyOf": [{"type": "array", "items": Line.model_json_schema()}, {"type": "null"}]}
+    arguments = Arguments(Signature(fill), {"type": "object", "properties": {"lines": lines}})
+    with pytest.raises(ToolError, match="Send fewer items"):
+        arguments.parse({"lines": [{}] * 10_000})
+    with pytest.raises(ToolError, match="lines: "):
+        arguments.parse({"lines": [{}] * 10})
+
+
 def test_a_long_list_is_checked_no_further_than_its_first_bad_item():
     seen = []
 

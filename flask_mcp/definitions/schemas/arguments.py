@@ -22,7 +22,7 @@ from flask_mcp.definitions.schemas.repairs import Path, Repair
 from flask_mcp.definitions.schemas.shapes import Shape
 from flask_mcp.definitions.schemas.signatures import Signature
 
-_ITEMS_TRIED_FIRST = 100
+_FIRST_STRETCH = 100
 _TOO_MANY_TO_READ = 1000
 
 Keywords = dict[str, Any]
@@ -67,23 +67,30 @@ class Arguments:
     def _by_type(self, arguments: Keywords) -> Any:
         # Most calls need no repair, and strict validation proves that without a walk in Python.
         try:
-            return self._validate(arguments, strict=True, extra="forbid")
+            return self._validate(arguments, strict=True)
         except ValidationError as error:
             paths = _paths_in(error)
-        sound = arguments.keys() - {path[0] for path in paths} if all(paths) else set()
-        # The walk is slow, so a long list is first mended only a little past its first fault.
-        # If what was mended is still wrong, that is enough to refuse the call.
-        reach = _last_index(paths) + _ITEMS_TRIED_FIRST
-        repair = self._repair(sound=sound, reach=reach)
-        value, problems = self._mend_and_validate(repair, arguments)
-        if repair.has_skipped_items:
-            if repair.problems:
-                problems = [each for each in problems if _last_index([each[0]]) < reach]
-            elif not problems or not all(0 <= _last_index([at]) < reach for at, _ in problems):
-                value, problems = self._mend_and_validate(self._repair(sound=sound), arguments)
+        value, problems = self._by_type_once_mended(arguments, paths)
         if problems:
             raise invalid("arguments", problems)
         return value
+
+    def _by_type_once_mended(
+        self, arguments: Keywords, faults: list[Path]
+    ) -> tuple[Any, list[Problem]]:
+        """Mending is slow, so a long list is mended in growing stretches, while there is hope."""
+        sound = arguments.keys() - {path[0] for path in faults} if all(faults) else set()
+        reach = _last_index(faults) + _FIRST_STRETCH
+        while True:
+            repair = self._repair(sound, reach)
+            value, problems = self._mend_and_validate(repair, arguments)
+            if not repair.has_skipped_items:
+                return value, problems
+            # What is wrong in the mended stretch stays wrong. The rest may yet be put right.
+            positions = [_last_index([path]) for path, _ in problems]
+            if repair.problems or (problems and all(0 <= each < reach for each in positions)):
+                return None, repair.problems or problems
+            reach = max(reach * 32, max(positions) + _FIRST_STRETCH) if problems else sys.maxsize
 
     def _mend_and_validate(self, repair: Repair, arguments: Keywords) -> tuple[Any, list[Problem]]:
         mended = repair.arguments(arguments)
@@ -94,12 +101,14 @@ class Arguments:
         except ValidationError as error:
             return None, repair.problems + problems_in(error)
 
-    def _validate(self, arguments: Keywords, **options: Any) -> Any:
+    def _validate(self, arguments: Keywords, *, strict: bool = False) -> Any:
         if self.takes_decimals:
             arguments = spelled_out(arguments, self._shape)
         document = pydantic_core.to_json(arguments)
         validator = self._type.thorough if len(document) <= SMALL else self._type.hasty
-        return validator.validate_json(document, **options)
+        if strict:
+            return validator.validate_json(document, strict=True, extra="forbid")
+        return validator.validate_json(document)
 
     def _repair(self, sound: Container[str] = (), reach: int = sys.maxsize) -> Repair:
         return Repair(
@@ -120,7 +129,7 @@ class Arguments:
     def _compile_schema(self, schema: Schema) -> None:
         if schema.get("type") != "object":
             raise ValueError('input= must describe an object: give the schema "type": "object".')
-        self._check = json_schemas.checker(schema)
+        self._check = json_schemas.checker(schema, from_a_client=True)
         self.schema, private = copy.deepcopy(schema), copy.deepcopy(schema)
         self._shape = Shape.of(private)
         self._defaults = {

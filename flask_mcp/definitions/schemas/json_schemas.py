@@ -1,5 +1,6 @@
 """JSON Schemas: published in a form that strict clients accept, and checked against."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,6 +21,7 @@ DECIMAL_MARK = "x-decimal"
 _HOLD_A_SCHEMA = ("items", "additionalProperties", "propertyNames", "contains", "not")
 _HOLD_A_LIST = ("anyOf", "oneOf", "allOf", "prefixItems")
 _HOLD_A_MAPPING = ("properties", "patternProperties", "$defs")
+_UNION = re.compile(b'"(anyOf|oneOf)"')
 _REFERENCE = "#/$defs/"
 # Some pydantic versions give decimals a pattern that refuses `0E-8`, which PostgreSQL's zeros are.
 _DECIMAL_PATTERN = "^(?!^[-+.]*$)"
@@ -51,7 +53,7 @@ def wrapped(schema: Schema) -> Schema:
     return {"type": "object", "properties": {"result": inner}, "required": ["result"], **root}
 
 
-def checker(schema: Schema) -> Callable[[Any], Iterator[Problem]]:
+def checker(schema: Schema, *, from_a_client: bool = False) -> Callable[[Any], Iterator[Problem]]:
     """Compile a schema into a function that lists what is wrong with a value."""
     import jsonschema_rs  # 11 MB that a server with only plain types never needs
 
@@ -62,14 +64,20 @@ def checker(schema: Schema) -> Callable[[Any], Iterator[Problem]]:
     except ValueError as error:
         raise ValueError(f"Not a valid JSON Schema: {str(error).splitlines()[0]}") from None
 
+    # For a union, even the first error holds every error of every option, at 8 kB an item.
+    is_costly = from_a_client and _UNION.search(pydantic_core.to_json(schema))
+
     def problems(value: Any) -> Iterator[Problem]:
         if validator.is_valid(value):
+            return
+        size = len(pydantic_core.to_json(value))
+        if is_costly and size > 4 * SMALL:
+            yield (), "They do not match the schema. Send fewer items at once to learn where"
             return
         try:
             validator.validate(value)
         except jsonschema_rs.ValidationError as first:
-            is_small = len(pydantic_core.to_json(value)) <= SMALL
-            for error in validator.iter_errors(value) if is_small else [first]:
+            for error in validator.iter_errors(value) if size <= SMALL else [first]:
                 yield tuple(error.instance_path), error.message
 
     return problems

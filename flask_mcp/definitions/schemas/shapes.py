@@ -63,6 +63,11 @@ class Shape:
     def fields_with_parts(self) -> dict[str, "Shape"]:
         return {name: field for name, field in self.fields.items() if field.has_parts}
 
+    @cached_property
+    def is_flat(self) -> bool:
+        """Whether nothing inside it is declared to be an object or an array."""
+        return not (self.fields_with_parts or self.other_fields.has_parts or self.items.has_parts)
+
     def field(self, name: str) -> "Shape":
         return self.fields.get(name) or self.other_fields
 

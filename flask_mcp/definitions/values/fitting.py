@@ -48,6 +48,8 @@ def with_readable_rows(value: Any, shape: Shape) -> Any:
         names = value if shape.other_fields.has_parts else shape.fields_with_parts.keys() & value
         changed = {name: with_readable_rows(value[name], shape.field(name)) for name in names}
         return {**value, **changed} if changed else value
+    if kind is list and shape.items.is_flat and not any(map(rows.is_row, set(map(type, value)))):
+        return value
     if shape.arrays and (kind in (list, tuple) or isinstance(value, Iterator)):
         return _like(value, [with_readable_rows(item, shape.items) for item in value])
     return value

@@ -58,7 +58,7 @@ class ToolEncoder:
             raise signature.unusable(f"{cause}. Return a model, or name one in output=") from None
 
     def __call__(self, value: Any, scrub: Scrub, params: dict[str, Any], /) -> bytes:
-        if type(value) not in (dict, str):
+        if type(value) not in (dict, list, str, int):
             value = _unpacked(value)
         if isinstance(value, ToolResult):
             return self._worded(value, scrub)
