@@ -18,17 +18,15 @@ _KNOWN_TO_PYDANTIC = {
 }
 
 
-def check_first_rows(value: Any, shape: Shape) -> None:
-    """Raise if a row repeats a declared column. The first row of a list speaks for the others."""
+def starts_with_unreadable_rows(value: Any, shape: Shape) -> bool:
+    """A quick guess at whether `with_readable_rows` is needed, from the first item of each list."""
     kind: type = type(value)
     if kind is list:
-        if value:
-            check_first_rows(value[0], shape.items)
-    elif kind is dict:
-        for name, field in shape.fields_with_parts.items():
-            check_first_rows(value.get(name), field)
-    elif shape.objects and rows.is_row(kind):
-        rows.as_dict(value, shape.fields or None)
+        return bool(value) and starts_with_unreadable_rows(value[0], shape.items)
+    if kind is dict:
+        fields = shape.fields_with_parts.items()
+        return any(starts_with_unreadable_rows(value.get(name), field) for name, field in fields)
+    return bool(shape.objects) and rows.is_row(kind) and _readable(value, shape) is not value
 
 
 def with_readable_rows(value: Any, shape: Shape) -> Any:
@@ -40,10 +38,7 @@ def with_readable_rows(value: Any, shape: Shape) -> Any:
     if not shape.has_parts:
         return value
     if shape.objects and rows.is_row(kind):
-        columns = rows.as_dict(value, shape.fields or None)
-        if shape.arrays or (shape.fields and rows.has_attributes(kind)):
-            return value
-        value = columns
+        value = _readable(value, shape)
     if isinstance(value, dict):
         names = value if shape.other_fields.has_parts else shape.fields_with_parts.keys() & value
         changed = {name: with_readable_rows(value[name], shape.field(name)) for name in names}
@@ -77,6 +72,12 @@ def with_plain_values(value: Any, shape: Shape) -> Any:
         return with_plain_values(simplified(value), shape)
     except TypeError:
         return value  # Validation will say where it is.
+
+
+def _readable(row: Any, shape: Shape) -> Any:
+    columns = rows.as_dict(row, shape.fields or None)  # This also refuses a repeated column.
+    is_fine = shape.arrays or (shape.fields and rows.has_attributes(type(row)))
+    return row if is_fine else columns
 
 
 def _like(original: Any, items: list[Any]) -> Any:

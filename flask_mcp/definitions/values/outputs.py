@@ -36,7 +36,8 @@ class Output:
     def encode(self, value: Any) -> bytes:
         """The value as JSON that passes `schema`. Raises if it cannot be made so."""
         if self._plain is not None:
-            fitting.check_first_rows(value, self._shape)
+            if fitting.starts_with_unreadable_rows(value, self._shape):
+                value = fitting.with_readable_rows(value, self._shape)
             try:
                 return self._wrap(encode(self._plain.copy(value)))
             except msgspec.ValidationError:
