@@ -393,6 +393,19 @@ def test_a_decimal_keeps_every_digit_of_a_json_number(mcp, serve, era, as_text):
     }
 
 
+def test_a_keyed_call_with_a_long_decimal_is_replayed(mcp, serve, tmp_path):
+    @mcp.tool(mutating=True, idempotency_key="key")
+    def charge(key: str, amount: Decimal):
+        """Charge."""
+        return str(amount)
+
+    wire = serve(mcp, database_url=f"sqlite:///{tmp_path}/keys.db", upgrade=True)
+    arguments = '{"key": "k", "amount": 1234567890123456.78}'
+    first, second = (call_with_json(wire, "charge", arguments) for _ in range(2))
+    assert first.value == second.value == "1234567890123456.78"
+    assert second.result["_meta"]["flask-mcp/replayed"]
+
+
 @given(st.from_regex(r"-?[1-9][0-9]{0,24}\.[0-9]{1,24}(e-?[0-9])?", fullmatch=True))
 def test_any_decimal_is_exact_and_has_the_digest_of_its_float(number):
     arguments, text = Arguments(Signature(pay)), f'{{"amount": {number}}}'
@@ -536,6 +549,7 @@ def generator():
         (fine, {"name": "taken"}, "Pass name="),
         (fine, {"description": " "}, "Add a docstring"),
         (fine, {"mutates": True}, "mutating"),
+        (fine, {"max_result_size": "1 MB"}, "number of bytes"),
         (fine, {"timeout": 0}, "above 0"),
         (fine, {"annotations": {"readonly": True}}, "readOnlyHint"),
         (fine, {"input": {"type": "object", "properties": {"a": {"type": "nope"}}}}, "JSON Schema"),
