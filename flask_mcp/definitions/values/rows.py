@@ -1,6 +1,5 @@
 """Rows of database drivers, which are part tuple and part mapping, as dicts."""
 
-import sqlite3
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from functools import lru_cache
@@ -13,7 +12,7 @@ def is_row(kind: type) -> bool:
     if issubclass(kind, Mapping):
         return not issubclass(kind, dict)
     is_keyed = hasattr(kind, "keys") or hasattr(kind, "_asdict")
-    return is_keyed and issubclass(kind, (Sequence, sqlite3.Row))
+    return is_keyed and issubclass(kind, Sequence)
 
 
 def as_dict(row: Any, wanted: Container[str] | None = None) -> dict[Any, Any]:
