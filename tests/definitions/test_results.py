@@ -59,6 +59,11 @@ class Row(BaseModel):
     at: dt.datetime
 
 
+@pytest.fixture
+def driver():
+    return "sqlite"
+
+
 def conforms(value, schema):
     jsonschema.validate(
         value, schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER
@@ -151,6 +156,7 @@ def changed(model, **fields):
     ("output", "value"),
     [
         (None, {"x": object()}),
+        (None, {(1, 2): 3}),
         (Item, {"name": "a"}),
         (Item, "text"),
         (Item, {"name": "a", "price": float("inf")}),
@@ -239,17 +245,17 @@ def sdk_failure():
         (lambda: (jsonify(error="No stock."), "500 Oops"), "INTERNAL_ERROR", "internal"),
     ],
 )
-def test_a_returned_failure_is_an_error_and_is_rolled_back(mcp, serve, db, result, code, words):
+def test_a_returned_failure_is_an_error_and_is_rolled_back(mcp, serve, store, result, code, words):
     @mcp.tool(mutating=True)
     def buy(ctx: Context) -> CallToolResult:
         """Buy."""
         ctx.db.execute("INSERT INTO things VALUES ('tea')")
         return result()
 
-    wire = serve(mcp, database_url=db.url)
+    wire = serve(mcp, database_url=store.url)
     answer = wire.call("buy")
     assert answer.error["code"] == code and words in answer.text
-    assert db("SELECT * FROM things") == [] and "outputSchema" not in wire.tools()["buy"]
+    assert store("SELECT * FROM things") == [] and "outputSchema" not in wire.tools()["buy"]
 
 
 @pytest.mark.parametrize(
@@ -261,15 +267,17 @@ def test_a_returned_failure_is_an_error_and_is_rolled_back(mcp, serve, db, resul
         ({"max_result_size": 1000}, {"max_result_size": 2000}, True),
     ],
 )
-def test_a_result_past_its_limit_fails_before_the_commit(mcp, serve, db, settings, options, fits):
+def test_a_result_past_its_limit_fails_before_the_commit(
+    mcp, serve, store, settings, options, fits
+):
     @mcp.tool(mutating=True, **options)
     def export(ctx: Context):
         """Export."""
         ctx.db.execute("INSERT INTO things VALUES ('export')")
         return "x" * 1000
 
-    answer = serve(mcp, database_url=db.url, **settings).call("export")
-    assert (answer.result["isError"], len(db("SELECT * FROM things"))) == (not fits, fits)
+    answer = serve(mcp, database_url=store.url, **settings).call("export")
+    assert (answer.result["isError"], len(store("SELECT * FROM things"))) == (not fits, fits)
     if not fits:
         assert (answer.error["code"], answer.error["retryable"]) == ("RESULT_TOO_LARGE", False)
         assert "Narrow the request" in answer.error["message"]
@@ -286,7 +294,7 @@ def test_a_result_past_its_limit_fails_before_the_commit(mcp, serve, db, setting
     ids=["just fits", "too large", "grows when escaped", "not streamed"],
 )
 def test_a_large_result_reaches_the_official_client_or_leaves_nothing(
-    mcp, serve, db, era, stream, text, arrives
+    mcp, serve, store, era, stream, text, arrives
 ):
     @mcp.tool(mutating=True, stream=stream)
     def export(ctx: Context):
@@ -298,13 +306,15 @@ def test_a_large_result_reaches_the_official_client_or_leaves_nothing(
         async with official_client(url, era) as client:
             return await client.call_tool("export")
 
-    with make_server("127.0.0.1", 0, serve(mcp, database_url=db.url).app, threaded=True) as server:
+    with make_server(
+        "127.0.0.1", 0, serve(mcp, database_url=store.url).app, threaded=True
+    ) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             result = asyncio.run(call(f"http://127.0.0.1:{server.port}/mcp"))
         finally:
             server.shutdown()
-    assert len(db("SELECT * FROM things")) == arrives
+    assert len(store("SELECT * FROM things")) == arrives
     if arrives:
         assert result.structured_content == {"text": text}
     else:

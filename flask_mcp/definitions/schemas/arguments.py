@@ -142,7 +142,7 @@ class Arguments:
         try:
             self._type = InputType(declared or _typed_dict(signature))
         except PydanticUserError as error:
-            cause = error.message.split(". ")[0]
+            cause = error.message.split(". ")[0].rstrip(".")
             raise signature.unusable(f"{cause}. Use a type that has a JSON form") from None
         self.takes_decimals = self._type.has_decimals
         self._shape = Shape.of(self._type.json_schema)

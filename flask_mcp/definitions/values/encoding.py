@@ -23,6 +23,8 @@ def encode(value: object) -> bytes:
     """
     try:
         return _encoder.encode(value)
+    except RecursionError:
+        raise TypeError("The value holds itself, or has a key such as a tuple.") from None
     except (UnicodeEncodeError, _CanBeReadOnlyOnce):
         plain = msgspec.to_builtins(value, enc_hook=_as_known_type)
     try:

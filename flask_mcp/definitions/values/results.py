@@ -54,7 +54,7 @@ class ToolEncoder:
         try:
             self.output = None if declared is None else Output(declared)
         except PydanticUserError as error:
-            cause = error.message.split(". ")[0]
+            cause = error.message.split(". ")[0].rstrip(".")
             raise signature.unusable(f"{cause}. Return a model, or name one in output=") from None
 
     def __call__(self, value: Any, scrub: Scrub, params: dict[str, Any], /) -> bytes:
