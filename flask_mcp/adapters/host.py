@@ -6,9 +6,12 @@ from typing import Any
 
 from flask import Flask, got_request_exception
 
-from flask_mcp.adapters import compat
+from flask_mcp.adapters import compat, json_provider
 from flask_mcp.call.requester import Requester
+from flask_mcp.definitions.values import foreign
 from flask_mcp.services.host import Host
+
+foreign.last_resorts.append(json_provider.as_the_app_would)
 
 
 class FlaskHost(Host):

@@ -25,7 +25,7 @@ def find_resource(
     catalog: Catalog, uri: str, requester: Requester
 ) -> tuple[Operation, dict[str, object]] | None:
     """The resource that serves a URI, and the arguments that the URI holds."""
-    if exact := catalog.by_kind["resource"].get(uri):
+    if exact := resources.find(catalog.by_kind["resource"], uri):
         return (exact, {}) if is_visible(exact, requester) else None
     for operation in catalog.by_kind["template"].values():
         variables = resources.match(operation.template, uri) if operation.template else None

@@ -34,6 +34,8 @@ class Client(Protocol):
     """The way back to whoever waits for a call."""
 
     cancellation: Cancellation | None
+    is_on_a_stream: bool
+    """Whether the result will be sent as an event, of which clients take only so much."""
 
     def progress(
         self, done: float, total: float | None, message: str | None, seconds: float

@@ -50,6 +50,7 @@ class Operation:
     always_on: bool = False
     stream: bool = False
     timeout: float | None = None
+    max_result_size: int | None = None
     scopes: frozenset[str] = frozenset()
     visible: Visible | None = None
     rate_limit: str | None = None
@@ -65,6 +66,9 @@ class Operation:
             raise ValueError(
                 f"timeout= of {self.name!r} must be above 0 seconds, and at most a day."
             )
+        size = self.max_result_size
+        if size is not None and not (type(size) is int and size > 0):
+            raise ValueError(f"max_result_size= of {self.name!r} must be a number of bytes.")
         if self.visible is not None and not callable(self.visible):
             raise TypeError(f"visible= of {self.name!r} must be a function of the user.")
         for scope in self.scopes:

@@ -24,6 +24,7 @@ class Settings(BaseModel):
     allowed_origins: Strings = ()
     authorization_servers: Strings = ()
     max_body_size: Count = 4 * MIB
+    max_result_size: Count = 16 * MIB
     page_size: Count = 1000
 
     timeout: Seconds = 30

@@ -50,6 +50,7 @@ class ToolOptions(CommonOptions, total=False):
     stream: bool
     rate_limit: str | None
     idempotency_key: str | None
+    max_result_size: int | None
 
 
 def compile_tool(function: Function, powers: Powers, options: ToolOptions) -> Operation:
@@ -88,6 +89,7 @@ def compile_tool(function: Function, powers: Powers, options: ToolOptions) -> Op
         isolation=_isolation(signature, options.get("isolation")),
         always_on=options.get("always_on", False),
         stream=options.get("stream", False),
+        max_result_size=options.get("max_result_size"),
         rate_limit=rate,
         idempotency_key=key,
         aliases=_aliases(options.get("input")) if key else {},

@@ -9,6 +9,7 @@ from flask_mcp.features.idempotency import Idempotency
 from flask_mcp.features.knowledge import Knowledge
 from flask_mcp.features.metrics import Metrics
 from flask_mcp.features.rate_limits import RateLimits
+from flask_mcp.features.result_size import ResultSize
 from flask_mcp.features.secrets import Secrets
 from flask_mcp.features.socket_guard import SocketGuard
 
@@ -22,6 +23,7 @@ FEATURES: list[type[Feature]] = [
     RateLimits,
     steps.Transactions,
     Idempotency,
+    ResultSize,
     SocketGuard,
     # These add no step.
     Announcements,

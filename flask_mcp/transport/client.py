@@ -33,6 +33,7 @@ class HTTPClient:
 
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
+        self.is_on_a_stream = not exchange.accepts.json
 
     def progress(
         self, done: float, total: float | None, message: str | None, seconds: float

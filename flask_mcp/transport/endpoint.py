@@ -93,15 +93,23 @@ class Endpoint:
         if request.method != "POST":
             return {}
         try:
-            return parsing.read_message(request, self.runtime.settings.max_body_size)
+            limit = self.runtime.settings.max_body_size
+            return parsing.read_message(request, limit, self._takes_decimals)
         except Refusal as refusal:  # A bad token is still the first thing that a client hears of.
             return refusal.with_traceback(None)
 
     def _isolation_for(self, message: Any) -> str | None:
+        tool = self._tool_called_by(message)
+        return tool.isolation if tool else None
+
+    def _takes_decimals(self, message: Any) -> bool:
+        tool = self._tool_called_by(message)
+        return tool is not None and tool.arguments.takes_decimals
+
+    def _tool_called_by(self, message: Any) -> Operation | None:
         if isinstance(message, dict) and message.get("method") == "tools/call":
             params = message.get("params")
-            tool = self._tool_named(params.get("name")) if isinstance(params, dict) else None
-            return tool.isolation if tool else None
+            return self._tool_named(params.get("name")) if isinstance(params, dict) else None
         return None
 
     def _tool_named(self, name: object) -> Operation | None:

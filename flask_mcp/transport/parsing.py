@@ -1,6 +1,7 @@
 """Read one HTTP request as a JSON-RPC message, or refuse it."""
 
 import codecs
+from collections.abc import Callable
 from functools import lru_cache
 from io import BytesIO
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from werkzeug.http import parse_accept_header
 from werkzeug.wrappers import Request
 
 from flask_mcp import concurrency
+from flask_mcp.definitions.schemas.numerals import decode_exactly
 from flask_mcp.transport.replies import Refusal
 
 MAX_ID_LENGTH = 512
@@ -45,7 +47,9 @@ def is_concurrent(environ: Environ) -> bool:
     return bool(environ.get("wsgi.multithread")) or concurrency.under_gevent()
 
 
-def read_message(request: Request, limit: int) -> dict[str, Any]:
+def read_message(
+    request: Request, limit: int, takes_decimals: Callable[[dict[str, Any]], bool]
+) -> dict[str, Any]:
     kind = request.environ.get("CONTENT_TYPE", "")
     if kind != "application/json" and kind.partition(";")[0].strip().lower() != "application/json":
         raise Refusal(415, "Content-Type must be application/json.")
@@ -56,6 +60,8 @@ def read_message(request: Request, limit: int) -> dict[str, Any]:
         raise Refusal(400, f"Parse error: {error}", code=PARSE_ERROR) from None
     if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
         raise Refusal(400, "The body must be one JSON-RPC 2.0 message.")
+    if takes_decimals(message):  # A float would round them, and only such a call pays for this.
+        message["params"] = decode_exactly(body)["params"]
     return message
 
 

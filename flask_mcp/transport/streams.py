@@ -30,6 +30,7 @@ def converse(
     A streaming tool starts with no question, and runs beside this generator. A plain tool comes
     here with the question of its first attempt, and runs in place again.
     """
+    client.is_on_a_stream = exchange.accepts.stream
     exchange.runtime.mailbox()  # It is made in the app's context.
     return _converse(exchange, client, attempt, asked, exchange.requester.visit.capture())
 
