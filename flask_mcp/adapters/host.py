@@ -7,11 +7,14 @@ from typing import Any
 
 from flask import Flask, got_request_exception, has_app_context
 
-from flask_mcp.adapters import compat, passage, users
+from flask_mcp.adapters import compat, json_provider, passage, users
 from flask_mcp.call.requester import Requester
 from flask_mcp.definitions.server import ServerDefinition
 from flask_mcp.definitions.users import Caller
+from flask_mcp.definitions.values import foreign
 from flask_mcp.services.host import Errand, Host
+
+foreign.last_resorts.append(json_provider.as_the_app_would)
 
 
 class FlaskHost(Host):

@@ -52,6 +52,7 @@ class ToolOptions(CommonOptions, total=False):
     stream: bool
     rate_limit: str | None
     idempotency_key: str | None
+    max_result_size: int | None
 
 
 def compile_tool(function: Function, powers: Powers, options: ToolOptions) -> Operation:
@@ -93,6 +94,7 @@ def compile_tool(function: Function, powers: Powers, options: ToolOptions) -> Op
         stream=options.get("stream", False) and not task,
         task=task,
         before_task=options.get("before_task"),
+        max_result_size=options.get("max_result_size"),
         rate_limit=rate,
         idempotency_key=key,
         aliases=_aliases(options.get("input")) if key else {},

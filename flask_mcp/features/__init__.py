@@ -10,6 +10,7 @@ from flask_mcp.features.knowledge import Knowledge
 from flask_mcp.features.metrics import Metrics
 from flask_mcp.features.oauth import OAuth
 from flask_mcp.features.rate_limits import RateLimits
+from flask_mcp.features.result_size import ResultSize
 from flask_mcp.features.secrets import Secrets
 from flask_mcp.features.socket_guard import SocketGuard
 from flask_mcp.features.tasks import Tasks
@@ -25,6 +26,7 @@ FEATURES: list[type[Feature]] = [
     steps.Transactions,
     Idempotency,
     Tasks,
+    ResultSize,
     SocketGuard,
     # These add no step.
     Announcements,

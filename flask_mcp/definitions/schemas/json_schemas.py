@@ -1,15 +1,27 @@
 """JSON Schemas: published in a form that strict clients accept, and checked against."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
+
+import pydantic_core
 
 Schema = dict[str, Any]
 Problem = tuple[tuple[str | int, ...], str]
 """Where in a value something is wrong, and what."""
 
+MAX_PROBLEMS = 20
+SMALL = 4096
+"""Up to this many bytes of JSON, all that is wrong with a value is looked for. A validator has no
+limit on the errors that it gathers, so in a larger value it is told to stop at the first."""
+
+DECIMAL_MARK = "x-decimal"
+"""Tells a decimal from a union of number and string. It is not published."""
+
 _HOLD_A_SCHEMA = ("items", "additionalProperties", "propertyNames", "contains", "not")
 _HOLD_A_LIST = ("anyOf", "oneOf", "allOf", "prefixItems")
 _HOLD_A_MAPPING = ("properties", "patternProperties", "$defs")
+_UNION = re.compile(b'"(anyOf|oneOf)"')
 _REFERENCE = "#/$defs/"
 # Some pydantic versions give decimals a pattern that refuses `0E-8`, which PostgreSQL's zeros are.
 _DECIMAL_PATTERN = "^(?!^[-+.]*$)"
@@ -41,7 +53,7 @@ def wrapped(schema: Schema) -> Schema:
     return {"type": "object", "properties": {"result": inner}, "required": ["result"], **root}
 
 
-def checker(schema: Schema) -> Callable[[Any], Iterator[Problem]]:
+def checker(schema: Schema, *, from_a_client: bool = False) -> Callable[[Any], Iterator[Problem]]:
     """Compile a schema into a function that lists what is wrong with a value."""
     import jsonschema_rs  # 11 MB that a server with only plain types never needs
 
@@ -52,9 +64,20 @@ def checker(schema: Schema) -> Callable[[Any], Iterator[Problem]]:
     except ValueError as error:
         raise ValueError(f"Not a valid JSON Schema: {str(error).splitlines()[0]}") from None
 
+    # For a union, even the first error holds every error of every option, at 8 kB an item.
+    is_costly = from_a_client and _UNION.search(pydantic_core.to_json(schema))
+
     def problems(value: Any) -> Iterator[Problem]:
-        if not validator.is_valid(value):
-            for error in validator.iter_errors(value):
+        if validator.is_valid(value):
+            return
+        size = len(pydantic_core.to_json(value))
+        if is_costly and size > 4 * SMALL:
+            yield (), "They do not match the schema. Send fewer items at once to learn where"
+            return
+        try:
+            validator.validate(value)
+        except jsonschema_rs.ValidationError as first:
+            for error in validator.iter_errors(value) if size <= SMALL else [first]:
                 yield tuple(error.instance_path), error.message
 
     return problems
@@ -92,7 +115,7 @@ def _inlined(schema: Schema) -> Schema:
             own = {key: value for key, value in node.items() if key != "$ref"}
             return inline({**definitions[name], **own}, (*inside, name))
         if name not in recursive:
-            recursive[name] = {}
+            recursive[name] = {}  # so that the next line does not come here again
             recursive[name] = inline(definitions[name], (name,))
         return node
 
@@ -103,6 +126,7 @@ def _inlined(schema: Schema) -> Schema:
 def _portable(node: Schema) -> Schema:
     """Say the same with the keywords that every common client knows."""
     node.pop("title", None)
+    node.pop(DECIMAL_MARK, None)
     if node.pop("discriminator", None):
         node["anyOf"] = node.pop("oneOf")
     if node.get("pattern", "").startswith(_DECIMAL_PATTERN):
