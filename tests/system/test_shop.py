@@ -2,15 +2,23 @@
 
 import asyncio
 import json
+import shutil
 
 import httpx2
 import pytest
 
 from tests.support.processes import EXAMPLES, ROOT, flask, gunicorn, node
-from tests.support.wire import official_client
+from tests.support.wire import Wire, official_client
 
 NAMES = [f"customer{n}" for n in range(20)]
-TOOLS = ["my_account", "list_products", "list_orders", "place_order", "cancel_order"]
+TOOLS = [
+    "my_account",
+    "list_products",
+    "list_orders",
+    "chart_orders",
+    "place_order",
+    "cancel_order",
+]
 
 
 @pytest.fixture(scope="module")
@@ -97,3 +105,53 @@ def test_the_typescript_client(shop):
     assert seen["failed"]["isError"] and "OUT_OF_STOCK" in seen["failed"]["content"][0]["text"]
     assert state(shop) == (orders + 1, stock - 1)
     assert [each["structuredContent"]["name"] for each in seen["accounts"]] == NAMES * 10
+
+
+@pytest.fixture(scope="module")
+def regular(shop):
+    """The token of a customer with a history, beside another whose orders are not hers."""
+    for name, ago, status, total in [
+        (NAMES[-1], 0, "open", 40),
+        (NAMES[-1], 0, "open", 10),
+        (NAMES[-1], 2, "open", 25),
+        (NAMES[-1], 2, "cancelled", 50),
+        (NAMES[-1], 29, "open", 200),
+        (NAMES[-1], 30, "open", 999),
+        (NAMES[-2], 1, "open", 999),
+    ]:
+        shop.db(
+            f"""INSERT INTO orders (user_id, placed_at, status, total)
+            SELECT id, current_date - {ago}, '{status}', {total} FROM users WHERE name = '{name}'"""
+        )
+    return shop.tokens[-1]
+
+
+def test_a_client_that_shows_no_pages_gets_the_charts_figures(shop, regular):
+    days = json.loads(Wire(shop.url, token=regular).call("chart_orders", days=3).text)["days"]
+    figures = [(day["orders"], float(day["spent"]), float(day["cancelled"])) for day in days]
+    assert figures == [(1, 25, 50), (0, 0, 0), (2, 50, 0)]
+
+
+@pytest.mark.slow
+def test_the_chart_works_in_chromium_through_the_official_bridge(shop, regular, tmp_path):
+    script = ROOT / "tests/clients/shop_chart.cjs"
+    run = node(script, shutil.which("chromium"), shop.base, regular, tmp_path)
+    assert run.returncode == 0, run.stderr
+    seen = json.loads(run.stdout)
+    assert (seen["errors"], seen["meta"]) == ([], {"ui": {"prefersBorder": True}})
+    assert seen["refusedBy"] == "connect-src"
+    # The plot is 180 pixels high. Its scale ends at 200 for the month, and at 80 for the week.
+    assert seen["month"] == {
+        "total": "275.00",
+        "summary": "4 orders in 30 days",
+        "bars": [[180], *[[]] * 26, [pytest.approx(22.5, abs=1), 45], [], [45]],
+        "paper": "rgb(255, 255, 255)",
+        "isCut": False,
+    }
+    assert seen["week"] == {
+        "total": "75.00",
+        "summary": "3 orders in 7 days",
+        "bars": [*[[]] * 4, pytest.approx([56, 112], abs=1), [], pytest.approx([112], abs=1)],
+        "paper": "rgb(25, 28, 27)",
+        "isCut": False,
+    }

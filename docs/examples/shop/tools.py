@@ -1,4 +1,4 @@
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Annotated, Literal
 
@@ -33,6 +33,17 @@ class Order(BaseModel):
     status: Status
     total: Decimal
     placed_at: datetime
+
+
+class Day(BaseModel):
+    date: date
+    orders: int
+    spent: Decimal
+    cancelled: Decimal
+
+
+class Spending(BaseModel):
+    days: list[Day]
 
 
 class OutOfStock(Exception):
@@ -74,6 +85,19 @@ def list_orders(ctx: Context, status: Status = "open") -> list[Order]:
     """
     sql = "SELECT * FROM orders WHERE user_id = %s AND status = %s ORDER BY id DESC LIMIT 100"
     return rows(ctx, sql, ctx.user.id, status)
+
+
+@mcp.tool(ui="orders.html", meta={"ui": {"prefersBorder": True}})
+def chart_orders(ctx: Context, days: Annotated[int, Field(ge=1, le=90)] = 30) -> Spending:
+    """Show what the caller has spent on each of the last days, as a chart."""
+    sql = """SELECT current_date - ago AS date,
+                    count(id) FILTER (WHERE status = 'open') AS orders,
+                    coalesce(sum(total) FILTER (WHERE status = 'open'), 0) AS spent,
+                    coalesce(sum(total) FILTER (WHERE status = 'cancelled'), 0) AS cancelled
+             FROM generate_series(0, %s - 1) AS ago
+             LEFT JOIN orders ON placed_at::date = current_date - ago AND user_id = %s
+             GROUP BY ago ORDER BY ago DESC"""
+    return Spending(days=rows(ctx, sql, days, ctx.user.id))
 
 
 @mcp.tool(mutating=True)
