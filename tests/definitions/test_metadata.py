@@ -12,6 +12,7 @@ from mcp_types import SERVER_INFO_META_KEY, Icon
 from flask_mcp import MCP, Context, ToolResult
 from tests.support.processes import serving
 from tests.support.strategies import json_values
+from tests.support.tasks import TaskWire
 from tests.support.users import load_user
 from tests.support.wire import MODERN, official_client
 
@@ -116,6 +117,19 @@ def test_a_results_meta_is_redacted_and_replayed_and_cannot_forge_ours(serve, er
     first, again = (wire.call("pay", key="k") for _ in range(2))
     assert own_meta(first.result) == {"with": "[redacted]"} and b"other" not in first.body
     assert own_meta(again.result) == {"with": "[redacted]", "flask-mcp/replayed": True}
+
+
+def test_a_task_hears_and_gives_meta(mcp, serve, era, tmp_path):
+    @mcp.tool(task=True)
+    def report(ctx: Context):
+        """Report."""
+        return ToolResult("Done.", meta={"heard": ctx.meta["language"]})
+
+    wire = serve(mcp, database_url=f"sqlite:///{tmp_path}/tasks.db", upgrade=True)
+    tasks, call = TaskWire(wire.app), {"params": {"name": "report"}, "meta": {"language": "de"}}
+    awaited = wire.request("tools/call", **call).result
+    polled = tasks.at_rest(tasks.request("tools/call", **call).result["taskId"])["result"]
+    assert own_meta(awaited) == own_meta(polled) == {"heard": "de"}
 
 
 @pytest.mark.parametrize("meta", [{"a": object()}, ["a"], {1: 2}])
