@@ -9,12 +9,13 @@ import httpx2
 from flask import Blueprint, Flask, abort, current_app, request
 from flask.blueprints import BlueprintSetupState
 
-from flask_mcp.adapters import mount, responses
+from flask_mcp.adapters import mount, pages, responses
 from flask_mcp.adapters.cli import commands
 from flask_mcp.adapters.testing import Answerer, TestClient
 from flask_mcp.adapters.views.expose import ExposedView, ExposeOptions
 from flask_mcp.call.requester import StandIns
 from flask_mcp.definitions import tasks, toolkits
+from flask_mcp.definitions.metadata import Icons, Meta, checked_icons, checked_meta
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.powers import APP_TOOLKIT, PowerOptions, Powers
 from flask_mcp.definitions.server import (
@@ -59,6 +60,8 @@ class MCP(toolkits.Decorators):
         name: str = "mcp",
         version: str = "0",
         instructions: str | None = None,
+        icons: Icons | None = None,
+        meta: Meta | None = None,
         url: str | None = None,
         logger: logging.Logger | None = None,
         public: bool = False,
@@ -74,6 +77,8 @@ class MCP(toolkits.Decorators):
         self._powers = Powers(APP_TOOLKIT, powers, own=True)
         self._server = ServerDefinition(
             name=name,
+            icons=checked_icons(icons),
+            meta=checked_meta(meta),
             public=public,
             subscriptions=subscriptions,
             max_tools=max_tools,
@@ -84,6 +89,7 @@ class MCP(toolkits.Decorators):
         self._server.catalog.watch(self._add_the_fetch_tool)
         self._dispatcher = Dispatcher(self._server, version, instructions)
         self._exposed: list[ExposedView] = []
+        self._server.catalog.watch(pages.Pages(self._server.catalog, self.sdk_server).notice)
         self.blueprint = Blueprint("mcp_" + re.sub(r"\W", "_", name), __name__)
         """Register this instead of calling `init_app`, to serve at its `url_prefix`."""
         self.blueprint.record(self._register)

@@ -10,7 +10,7 @@ from flask.blueprints import BlueprintSetupState
 from werkzeug.routing import Rule
 from werkzeug.wrappers import Request
 
-from flask_mcp.adapters import compat, host, responses, users
+from flask_mcp.adapters import compat, host, pages, responses, users
 from flask_mcp.adapters.passage import REPEAT, ErrandRequest, FlaskPassage, Repeat
 from flask_mcp.adapters.views.expose import ExposedView
 from flask_mcp.adapters.views.subrequest import EXPOSED_CALLER
@@ -63,9 +63,10 @@ class Mount:
             self.runtime.logger.warning("Background work has not started: %s", error)
 
     def problems(self) -> list[str]:
-        """What cannot work on the app's databases."""
+        """What cannot work on the app's databases, or with its templates."""
         catalog = self.runtime.server.catalog
-        return [problem for each in catalog for problem in self._problems_with(each, True)]
+        found = [problem for each in catalog for problem in self._problems_with(each, True)]
+        return [*found, *pages.problems(self._app, catalog)]
 
     def refuse_if_unworkable(self, operation: Operation) -> None:
         if operation.asks_much_of_a_database:

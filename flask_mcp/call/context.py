@@ -72,6 +72,11 @@ class Context(Injected, Generic[UserType]):
         return self._call.requester.session_id
 
     @property
+    def meta(self) -> dict[str, Any]:
+        """The request's `_meta`. The client writes it, so it proves nothing."""
+        return dict(self._call.invocation.params.get("_meta") or {})
+
+    @property
     def db(self) -> "connection":
         """The connection of this call's transaction. In an atomic tool, `commit()` waits."""
         transaction = self._call.work.main

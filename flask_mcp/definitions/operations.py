@@ -9,6 +9,7 @@ from typing import Any, Literal
 from flask_mcp.definitions.powers import Powers
 from flask_mcp.definitions.schemas.arguments import Arguments
 from flask_mcp.definitions.schemas.signatures import Signature
+from flask_mcp.definitions.ui import Link
 from flask_mcp.definitions.values.encoding import encode
 from flask_mcp.definitions.values.results import Encoder
 from flask_mcp.sdk import UriTemplate
@@ -64,6 +65,7 @@ class Operation:
     fetches_a_task: bool = False
     has_header_parameters: bool = False
     template: UriTemplate | None = None
+    ui: Link | None = None
 
     def __post_init__(self) -> None:
         if self.timeout is not None and not 0 < self.timeout <= 24 * 3600:

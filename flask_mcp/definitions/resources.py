@@ -5,11 +5,13 @@ from typing import Any
 
 from flask_mcp import sdk
 from flask_mcp.definitions.errors import LibraryError
+from flask_mcp.definitions.metadata import checked_meta, with_meta
 from flask_mcp.definitions.operations import Function, Operation
 from flask_mcp.definitions.powers import Powers
 from flask_mcp.definitions.schemas.arguments import Arguments
 from flask_mcp.definitions.schemas.signatures import Signature
 from flask_mcp.definitions.tools import CommonOptions, common_fields, labels
+from flask_mcp.definitions.ui import usual_mime_type
 from flask_mcp.definitions.values.encoding import encode
 from flask_mcp.definitions.values.results import Scrub
 
@@ -29,13 +31,13 @@ def compile_resource(
     if variables != signature.parameters.keys():
         wanted = ", ".join(sorted(variables)) or "none"
         raise signature.unusable(f"its parameters must be the variables of {uri!r}: {wanted}")
-    mime_type = options.get("mime_type")
+    mime_type = options.get("mime_type") or usual_mime_type(uri)
     return Operation(
         kind="template" if template else "resource",
         name=uri,
         template=template,
         arguments=Arguments(signature),
-        encoder=partial(_encode, mime_type),
+        encoder=partial(_encode, mime_type, checked_meta(options.get("meta"))),
         listing={
             "uriTemplate" if template else "uri": uri,
             "name": powers.prefix + (options.get("name") or signature.name),
@@ -60,7 +62,9 @@ def not_found() -> LibraryError:
     return LibraryError("Resource not found", code="NOT_FOUND")
 
 
-def _encode(mime_type: str | None, value: Any, scrub: Scrub, params: dict[str, Any], /) -> bytes:
+def _encode(
+    mime_type: str | None, meta: Any, value: Any, scrub: Scrub, params: dict[str, Any], /
+) -> bytes:
     if value is None:
         raise not_found()
     if isinstance(value, bytes | bytearray | memoryview):
@@ -70,4 +74,5 @@ def _encode(mime_type: str | None, value: Any, scrub: Scrub, params: dict[str, A
     else:
         field, content, usual = b"text", encode(scrub(encode(value)).decode()), "application/json"
     uri, kind = encode(params["uri"]), encode(mime_type or usual)
-    return b'{"contents":[{"uri":%b,"mimeType":%b,"%b":%b}]}' % (uri, kind, field, content)
+    item = b'{"uri":%b,"mimeType":%b,"%b":%b}' % (uri, kind, field, content)
+    return b'{"contents":[%b]}' % with_meta(item, meta, scrub)

@@ -30,6 +30,8 @@ class ServerDefinition:
     orm_session: Any = None
     celery: Any = None
     logger: logging.Logger | None = None
+    meta: dict[str, Any] | None = None
+    icons: list[dict[str, Any]] | None = None
     catalog: Catalog = field(default_factory=Catalog)
 
     token_loader: TokenLoader | None = None

@@ -7,6 +7,8 @@ from mcp_types import ToolAnnotations
 from pydantic import ValidationError
 
 from flask_mcp import sdk
+from flask_mcp.definitions import ui
+from flask_mcp.definitions.metadata import Icons, Meta, checked_icons, checked_meta
 from flask_mcp.definitions.operations import (
     Function,
     Operation,
@@ -37,11 +39,14 @@ class CommonOptions(TypedDict, total=False):
     scopes: Collection[str] | None
     visible: Visible | None
     log_arguments: bool
+    meta: Meta | None
+    icons: Icons | None
 
 
 class ToolOptions(CommonOptions, total=False):
     input: Any
     output: Any
+    ui: str | None
     annotations: ToolAnnotations | Mapping[str, Any] | None
     mutating: bool | None
     atomic: bool | None
@@ -85,6 +90,7 @@ def compile_tool(function: Function, powers: Powers, options: ToolOptions) -> Op
         arguments=arguments,
         encoder=encoder,
         listing=listing,
+        ui=ui.link(options.get("ui"), listing, signature, powers),
         read_only=annotations["readOnlyHint"],
         atomic=options.get("atomic") is not False,
         demands_atomic=options.get("atomic") is True,
@@ -119,9 +125,15 @@ def common_fields(
     }
 
 
-def labels(signature: Signature, options: CommonOptions) -> dict[str, str | None]:
+def labels(signature: Signature, options: CommonOptions) -> dict[str, Any]:
     description = checked_description(options.get("description"), signature)
-    return {"title": options.get("title"), "description": description}
+    icons, meta = checked_icons(options.get("icons")), checked_meta(options.get("meta"))
+    return {
+        "title": options.get("title"),
+        "description": description,
+        "icons": icons,
+        "_meta": meta,
+    }
 
 
 def _annotations(options: ToolOptions, powers: Powers) -> dict[str, Any]:

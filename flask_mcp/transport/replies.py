@@ -6,6 +6,7 @@ from typing import Any
 
 from mcp_types import INVALID_REQUEST
 
+from flask_mcp.definitions.metadata import join_meta
 from flask_mcp.definitions.values.encoding import encode
 
 HEARTBEAT = b": alive\n\n"
@@ -77,6 +78,7 @@ def result(request_id: Any, fields: dict[str, Any], encoded: bytes | None = None
     This is the one splice. Sending a large result through the SDK's models again would take
     several times as long as encoding it did.
     """
+    encoded = encoded and join_meta(fields, encoded)
     head = encode({"jsonrpc": "2.0", "id": request_id, "result": fields})
     if encoded is None:
         return Reply(head)

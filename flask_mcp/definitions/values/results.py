@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from mcp_types import ContentBlock
 from pydantic import PydanticUserError
 
+from flask_mcp.definitions.metadata import Meta, with_meta
 from flask_mcp.definitions.schemas.core_schemas import adapter_for
 from flask_mcp.definitions.schemas.signatures import Signature
 from flask_mcp.definitions.values.encoding import decode, encode
@@ -31,11 +32,13 @@ class ToolResult:
 
     `structured` becomes `structuredContent`, and the text too if there is no other content.
     `content` holds further blocks: the content models of `mcp_types`, or dicts of their shape.
+    `meta` is for the client's program, or the tool's page, and not for the model.
     """
 
     text: str | None = None
     structured: Any = None
     content: Sequence[ContentBlock | dict[str, Any]] | None = None
+    meta: Meta | None = None
 
 
 class ToolEncoder:
@@ -50,7 +53,7 @@ class ToolEncoder:
 
     def __call__(self, value: Any, scrub: Scrub, params: dict[str, Any], /) -> bytes:
         if isinstance(value, ToolResult):
-            return self._worded(value, scrub)
+            return with_meta(self._worded(value, scrub), value.meta, scrub)
         if self.output is not None:
             structured = self._structured(value, scrub)
             return _result([_text(structured.decode())], structured)

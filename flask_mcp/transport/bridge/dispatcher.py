@@ -14,7 +14,7 @@ from flask_mcp.definitions.server import ServerDefinition
 from flask_mcp.transport import replies
 from flask_mcp.transport.bridge.dispatch import Dispatch
 from flask_mcp.transport.bridge.runner import Runner
-from flask_mcp.transport.methods import calls, listings, subscriptions, tasks
+from flask_mcp.transport.methods import calls, greeting, listings, subscriptions, tasks
 from flask_mcp.transport.replies import Refusal, Reply
 
 Handler = Callable[[Dispatch, dict[str, Any]], dict[str, Any]]
@@ -76,6 +76,8 @@ class Dispatcher:
             ) from None
         if dispatch.encoded is not None:
             fields = {name: value for name, value in fields.items() if name not in _PLACEHOLDERS}
+        elif method in greeting.METHODS:
+            greeting.introduce(exchange.runtime.server, fields)
         return replies.result(exchange.request_id, fields, dispatch.encoded)
 
     def _serve_kind(self, operation: Operation) -> None:

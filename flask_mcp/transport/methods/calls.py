@@ -15,8 +15,9 @@ from flask_mcp.definitions.errors import (
     Unauthorized,
     envelope,
 )
+from flask_mcp.definitions.metadata import join_meta
 from flask_mcp.definitions.operations import Kind, Operation
-from flask_mcp.definitions.values.encoding import decode
+from flask_mcp.definitions.values.encoding import decode, encode
 from flask_mcp.transport import questions, waiting
 from flask_mcp.transport.bridge.dispatch import Dispatch
 from flask_mcp.transport.exchange import Exchange
@@ -106,6 +107,7 @@ def complete_result(dispatch: Dispatch, fields: Params, result: bytes) -> Params
     """Give the kernel a result's small fields, and keep its encoded bulk aside for the splice."""
     fields["resultType"] = "complete"
     if not dispatch.may_splice:  # The developer's middleware must see all of it.
+        result = join_meta(fields, result)
         return {**fields, **decode(result)}
     dispatch.encoded = result
     return fields
@@ -128,7 +130,7 @@ def _for_a_task(dispatch: Dispatch, tool: Operation, result: Params, fields: Par
     if tool.fetches_a_task:
         dispatch.awaited_task = result["structuredContent"]["taskId"]
     elif "taskId" not in result:  # A key that was stored before the tool became a task.
-        return {**fields, **result, "resultType": "complete"}
+        return complete_result(dispatch, fields, encode(result))
     elif tasks.is_spoken(dispatch.exchange):
         return tasks.handle(result) | meta
     else:
