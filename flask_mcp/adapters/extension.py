@@ -9,12 +9,13 @@ import httpx2
 from flask import Blueprint, Flask, abort, current_app, request
 from flask.blueprints import BlueprintSetupState
 
-from flask_mcp.adapters import mount, responses
+from flask_mcp.adapters import mount, pages, responses
 from flask_mcp.adapters.cli import commands
 from flask_mcp.adapters.testing import Answerer, TestClient
 from flask_mcp.adapters.views.expose import ExposedView, ExposeOptions
 from flask_mcp.call.requester import StandIns
 from flask_mcp.definitions import tasks, toolkits
+from flask_mcp.definitions.metadata import Icons, Meta, checked_icons, checked_meta
 from flask_mcp.definitions.oauth import OAuthServer
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.powers import APP_TOOLKIT, PowerOptions, Powers
@@ -60,6 +61,8 @@ class MCP(toolkits.Decorators):
         name: str = "mcp",
         version: str = "0",
         instructions: str | None = None,
+        icons: Icons | None = None,
+        meta: Meta | None = None,
         url: str | None = None,
         logger: logging.Logger | None = None,
         public: bool = False,
@@ -78,6 +81,8 @@ class MCP(toolkits.Decorators):
         self._powers = Powers(APP_TOOLKIT, powers, own=True)
         self._server = ServerDefinition(
             name=name,
+            icons=checked_icons(icons),
+            meta=checked_meta(meta),
             public=public,
             oauth=oauth,
             subscriptions=subscriptions,
@@ -89,6 +94,7 @@ class MCP(toolkits.Decorators):
         self._server.catalog.watch(self._add_the_fetch_tool)
         self._dispatcher = Dispatcher(self._server, version, instructions)
         self._exposed: list[ExposedView] = []
+        self._server.catalog.watch(pages.Pages(self._server.catalog, self.sdk_server).notice)
         self.blueprint = Blueprint(
             "mcp_" + re.sub(r"\W", "_", name),
             __name__,

@@ -10,6 +10,7 @@ from flask_mcp.call.invocation import Answer
 from flask_mcp.definitions.errors import Cancelled, LibraryError, ToolError, envelope
 from flask_mcp.definitions.tasks import FETCH_TOOL
 from flask_mcp.definitions.values.encoding import decode
+from flask_mcp.features.result_size import MAX_ON_A_STREAM
 from flask_mcp.features.tasks import Tasks
 from flask_mcp.features.tasks.board import Task
 from flask_mcp.services.database import failures
@@ -33,6 +34,8 @@ def task_in(answers: Any) -> str | None:
 class Wait:
     """One request's wait. It holds no connection, and a hang-up does not stop the task."""
 
+    _has_streamed = False
+
     def __init__(self, exchange: Exchange, client: HTTPClient, id: str, meta: Any) -> None:
         self._exchange = exchange
         self._client = client
@@ -55,7 +58,9 @@ class Wait:
             reply = self._goes_on(error.message)
         except Cancelled:
             return
-        yield reply if exchange.accepts.stream else Whole(reply.body)
+        if self._has_streamed and len(reply.body) > MAX_ON_A_STREAM:
+            reply = self._goes_on("The result is ready, but is too large for this stream.")
+        yield Whole(reply.body) if exchange.accepts.json else reply
 
     def _until_it_ends(self) -> Generator[bytes, None, Reply]:
         settings, pause = self._exchange.runtime.settings, _FIRST_PAUSE
@@ -69,6 +74,7 @@ class Wait:
                     return self._reply(questions.input_required(self._exchange, self._asked(task)))
                 yield from questions.ask_on_stream(self._exchange, self._client, self._asked(task))
                 answers, gives_up_at = self._client.answers, monotonic() + self._seconds
+                self._has_streamed = True
                 continue
             if task is not None and task.status != "working":
                 return self._ending(task)
@@ -78,7 +84,7 @@ class Wait:
             is_quiet = monotonic() - quiet_since > settings.heartbeat
             if self._exchange.accepts.stream and (event or is_quiet):
                 yield event or replies.HEARTBEAT
-                quiet_since = monotonic()
+                quiet_since, self._has_streamed = monotonic(), True
             concurrency.sleep(pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE)
 
@@ -117,9 +123,9 @@ class Wait:
             return self._reply(replies.failed_call(task.error))
         return self._reply({"isError": False, "resultType": "complete"}, task.ending.encode())
 
-    def _goes_on(self, cause: str = "The job is still running.") -> Reply:
+    def _goes_on(self, cause: str = "The job is still running, and goes on.") -> Reply:
         message = (
-            f"{cause} It goes on as the task {self._id}. Do not start it again. "
+            f"{cause} It is the task {self._id}. Do not start it again. "
             f"Call {FETCH_TOOL} with that task_id to get its result."
         )
         return self._failed(message, "TASK_RUNNING", {"task_id": self._id, "tool": FETCH_TOOL})

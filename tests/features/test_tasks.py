@@ -5,6 +5,7 @@ import sqlite3
 import threading
 import time
 from contextlib import closing
+from decimal import Decimal
 from types import SimpleNamespace
 
 import pytest
@@ -353,3 +354,20 @@ def test_a_confirmation_that_is_sent_twice_counts_once(mcp, serve, store, atomic
         )
         assert first.value == again.value and "flask-mcp/replayed" in again.result["_meta"]
         assert len(things(store)) == rounds
+
+
+def test_a_decimal_keeps_its_digits_and_a_large_result_arrives_whole(mcp, start):
+    @mcp.tool(task=True)
+    def repeat(ctx: Context, amount: Decimal, times: int = 1) -> str:
+        """Repeat."""
+        ctx.progress(1)
+        time.sleep(0.5 * (times > 1))
+        return str(amount) * times
+
+    wire = start().plain
+    message, headers = wire.message("tools/call", {"name": "repeat", "arguments": {"amount": 0.5}})
+    body = json.dumps({"jsonrpc": "2.0", **message}).replace("0.5", "1234567890123456.78")
+    assert wire.send(body.encode(), headers).value == "1234567890123456.78"
+    id = wire.call("repeat", amount=1, times=2_000_000).error["details"]["task_id"]
+    fetched = wire.call("get_task_result", task_id=id)
+    assert (fetched.is_stream, len(fetched.value)) == (False, 2_000_000)

@@ -25,6 +25,15 @@ def decode_exactly(document: bytes | str) -> Any:
     return _decoder.decode(document)
 
 
+def as_written(value: Any) -> Any:
+    """Copy `value` so that it encodes with every digit, for `decode_exactly` to read back."""
+    if type(value) is dict:
+        return {name: as_written(item) for name, item in value.items()}
+    if type(value) is list:
+        return [as_written(item) for item in value]
+    return msgspec.Raw(value.text) if type(value) is Numeral else value
+
+
 def spelled_out(value: Any, shape: Shape) -> Any:
     """Copy `value` with text for each `Numeral` that is to become a decimal.
 

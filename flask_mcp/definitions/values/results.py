@@ -14,6 +14,7 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Response
 
 from flask_mcp.definitions.errors import ToolError
+from flask_mcp.definitions.metadata import Meta, with_meta
 from flask_mcp.definitions.schemas.core_schemas import adapter_for
 from flask_mcp.definitions.schemas.signatures import Signature
 from flask_mcp.definitions.values.encoding import decode, encode
@@ -37,11 +38,13 @@ class ToolResult:
 
     `structured` becomes `structuredContent`, and the text too if there is no other content.
     `content` holds further blocks: the content models of `mcp_types`, or dicts of their shape.
+    `meta` is for the client's program, or the tool's page, and not for the model.
     """
 
     text: str | None = None
     structured: Any = None
     content: Sequence[ContentBlock | dict[str, Any]] | None = None
+    meta: Meta | None = None
 
 
 class ToolEncoder:
@@ -61,7 +64,7 @@ class ToolEncoder:
         if type(value) not in (dict, list, str, int):
             value = _unpacked(value)
         if isinstance(value, ToolResult):
-            return self._worded(value, scrub)
+            return with_meta(self._worded(value, scrub), value.meta, scrub)
         if isinstance(value, list | tuple) and _has_blocks(value):
             data = [each for each in value if not isinstance(each, CONTENT_TYPES)]
             return self._worded(ToolResult(None, self.output and data, _blocks(value)), scrub)
@@ -131,7 +134,7 @@ def _unpacked(value: Any) -> Any:
     if isinstance(value, CallToolResult):
         if value.is_error:
             raise _failure(value)
-        return ToolResult(structured=value.structured_content, content=value.content)
+        return ToolResult(None, value.structured_content, value.content, value.meta)
     if isinstance(value, Response):
         return _body(value, value.status_code)
     if isinstance(value, tuple) and value and isinstance(value[0], Response):

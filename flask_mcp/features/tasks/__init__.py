@@ -15,6 +15,7 @@ from flask_mcp.call.state import Call
 from flask_mcp.concurrency import PerProcess
 from flask_mcp.definitions.errors import Cancelled, LibraryError
 from flask_mcp.definitions.operations import Operation
+from flask_mcp.definitions.schemas.numerals import as_written
 from flask_mcp.definitions.users import Caller, User
 from flask_mcp.definitions.values.encoding import encode
 from flask_mcp.features.tasks import attempts, board
@@ -158,7 +159,7 @@ class Tasks(Feature):
         if operation.before_task is not None:
             operation.before_task(active_context.get())
         request = requester.notes[Tasks] | {
-            "arguments": call.invocation.arguments,
+            "arguments": as_written(call.invocation.arguments),
             "params": {"_meta": call.invocation.params.get("_meta") or {}},
             "owner": self._owner(requester),
         }

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from flask_mcp.call.runtime import Runtime
+from flask_mcp.definitions.schemas.numerals import decode_exactly
 from flask_mcp.definitions.values.encoding import decode, encode
 from flask_mcp.services.database import migrations
 from flask_mcp.services.database.sources import Source
@@ -165,7 +166,7 @@ class Board:
                     f"RETURNING {_STATE[2:]}, request, answers",
                     [due],
                 ):
-                    return Claim(Task(*state), decode(request), decode(answers))
+                    return Claim(Task(*state), decode_exactly(request), decode(answers))
                 self._drop_leases(db, [due])
         return None
 

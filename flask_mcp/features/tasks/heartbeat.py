@@ -22,6 +22,7 @@ _LONGEST_MESSAGE = 1000
 class TaskClient:
     """A task's `Client`. Nobody is on the line, so what it says is stored for whoever asks."""
 
+    is_on_a_stream = False
     redactor = Redactor()
     latest: str | None = None
     stored: str | None = None
