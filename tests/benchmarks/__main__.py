@@ -7,6 +7,7 @@ NAMES = {
     "peers": "against_peers",
     "parts": "parts",
     "features": "features",
+    "tasks": "tasks",
     "memory": "memory",
     "knowledge": "knowledge",
 }

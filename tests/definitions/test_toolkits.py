@@ -104,10 +104,7 @@ def test_check_reports_what_would_go_wrong(serve, db, tmp_path, monkeypatch):
     wire.cli("db", "upgrade")
     assert "flask mcp secret set app KEY" in wire.cli("check").output
     wire.cli("secret", "set", "app", "KEY", "--tenant", "a", "--from-stdin", input="value")
-    assert wire.cli("check", "--gunicorn", "-k gevent -w 2").output.splitlines() == [
-        "warning: Each worker counts rate limits for itself. Set MCP_RATE_LIMIT_STORAGE.",
-        "0 errors, 1 warnings.",
-    ]
+    assert wire.cli("check", "--gunicorn", "-k gevent -w 2").output == "0 errors, 0 warnings.\n"
     (tmp_path / "gunicorn.conf.py").write_text("workers = 40\ntimeout = 10")
     monkeypatch.chdir(tmp_path)
     output = wire.cli("check").output

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 
 import psutil
@@ -138,7 +138,12 @@ def run(count, on_celery, folder):
             return make_transfer(web.url, number)
 
         with ThreadPoolExecutor(CLIENTS) as pool:
-            transfers = list(pool.map(client, range(count)))
+            futures = [pool.submit(client, number) for number in range(count)]
+            while wait(futures, timeout=1).not_done:
+                with turn:  # Celery itself can crash as Redis goes. A supervisor would restart it.
+                    if on_celery and jobs.running.process.poll() is not None:
+                        jobs.kill_and_restart()
+        transfers = [each.result() for each in futures]
         happened.update(outcome for each in transfers for outcome in each.outcomes)
         happened["run again"] = db.value("SELECT count(*) FROM flask_mcp_tasks WHERE attempt > 1")
         happened["failed"] = db.value(

@@ -282,7 +282,8 @@ def test_a_session_with_binds_only_writes_to_each(cluster, db):
     )
     engines = [sa.create_engine(each.sqlalchemy_url) for each in (db, other)]
     session = orm.scoped_session(orm.sessionmaker(binds={thing: engines[0], log: engines[1]}))
-    mcp = MCP(app := Flask("x"), session=session, public=True)
+    mcp = MCP(app := Flask("x"), session=session)
+    mcp.token_loader(load_user)
 
     @mcp.tool(mutating=True, idempotency_key="name")
     def save(name: str):

@@ -113,17 +113,18 @@ class Board:
     ) -> bool:
         """Says whether its owner had room for another open task."""
         owner = (task.user_id, task.tenant)
-        if not self._is_on_sqlite:  # There the transaction itself is the lock.
-            db.query("SELECT pg_advisory_xact_lock(hashtextextended(%s, 1))", [repr(owner)])
+        lock = [] if self._is_on_sqlite else [repr(owner)]  # There the transaction itself is one.
         row = (task.id, self._server, task.tenant, task.user_id, task.name, task.created_at)
         has_room = db.change(
-            "INSERT INTO flask_mcp_tasks (id, server, tenant, user_id, name, created_at, "
+            "SELECT pg_advisory_xact_lock(hashtextextended(%s, 1)); "
+            * len(lock)
+            + "INSERT INTO flask_mcp_tasks (id, server, tenant, user_id, name, created_at, "
             "updated_at, expires_at, request, answers, status, attempt, tries, questions, ending) "
             "SELECT %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, 'working', 0, 0, '{}', '' WHERE %s > "
             f"(SELECT count(*) FROM flask_mcp_tasks WHERE status IN {OPEN!r} "
             f"AND user_id = %s AND tenant = %s AND {_ALIVE})",
             (
-                *(*row, task.updated_at, task.expires_at, _json(request), _json(answers)),
+                *(*lock, *row, task.updated_at, task.expires_at, _json(request), _json(answers)),
                 *(self._settings.max_open_tasks, *owner, task.created_at),
             ),
         )

@@ -14,3 +14,5 @@ class Rules(NamedTuple):
     isolation: str | None = None
     on_begin: Sequence[Callable[[Any, Any], object]] = ()
     user: Any = None
+    is_own: bool = False
+    """Whether only the library's own statements run in it, which need no guarding."""

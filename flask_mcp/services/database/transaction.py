@@ -8,7 +8,7 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from flask_mcp.concurrency import on_the_hub
-from flask_mcp.services.database import drivers, failures
+from flask_mcp.services.database import drivers, failures, statements
 from flask_mcp.services.database.drivers import Driver
 from flask_mcp.services.database.guard import ConnectionGuard
 from flask_mcp.services.database.loan import Loan
@@ -193,13 +193,34 @@ class Transaction:
     def _own_statement(
         self, sql: str, parameters: Sequence[Any] | None, settings: Any
     ) -> tuple[list[Any], int]:
+        if self.rules.is_own:
+            return _rows_and_count(self._on_a_live_connection(sql, parameters))
         driver, settings = self._begin(), settings or self._loan.lease.owner_settings
         # The role that the app chose has no grants on our tables, and should need none.
         is_plain = settings is None and not self.rules.on_begin
         with _NO_LOCK if is_plain else driver.as_owner(settings and settings()):
-            may_write = not sql.startswith("SELECT")
+            may_write = statements.may_write(sql)
             cursor = self._run(lambda: driver.execute(sql, parameters), may_write, direct=True)
-            return [] if cursor.description is None else list(cursor.fetchall()), cursor.rowcount
+            return _rows_and_count(cursor)
+
+    def _on_a_live_connection(self, sql: str, parameters: Sequence[Any] | None) -> Any:
+        """The first of our own statements doubles as the ping, as nothing of it can have stayed."""
+        for _ in range(_MAX_DEAD_CONNECTIONS):
+            driver = self._begin()
+            self._check_has_not_given_way()
+            self.rules.deadline.check()
+            try:
+                cursor = driver.execute(sql, parameters)
+            except Exception:
+                self._check_has_not_given_way()
+                if self._has_run or not driver.is_lost() or self._loan.lease.is_in_use:
+                    raise
+                self._release()
+                self._forget_the_transaction()
+            else:
+                self._has_run, driver.has_writes_at_stake = True, not self.rules.read_only
+                return cursor
+        raise drivers.ConnectionFailed("No connection of the pool is alive.")
 
     def query(self, sql: str, parameters: Sequence[Any] | None = None) -> list[Any]:
         """The rows, if any, of a statement on the library's own tables."""
@@ -464,10 +485,14 @@ class Transaction:
         driver.finish(keep_open=self.stays_open or is_enclosed)
 
 
+def _rows_and_count(cursor: Any) -> tuple[list[Any], int]:
+    return [] if cursor.description is None else list(cursor.fetchall()), cursor.rowcount
+
+
 @contextmanager
 def own_transaction(source: Source, seconds: float, *, read_only: bool) -> Iterator[Transaction]:
     """One for the library's own work. It commits if the block ends well."""
-    transaction = Transaction(source, Rules(Deadline(seconds), read_only))
+    transaction = Transaction(source, Rules(Deadline(seconds), read_only, is_own=True))
     try:
         yield transaction
         transaction.commit()

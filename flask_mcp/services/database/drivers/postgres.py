@@ -55,6 +55,7 @@ class Postgres(Driver):
         self._can_reset = False
         self._may_hold_locks = False
         self._limit = 0.0
+        self._unsent = self._always = ""
         self._apps_limit = math.inf
         self._as_joined: Sequence[str] = ()
         self._leftovers = postgres_state.Leftovers()
@@ -92,6 +93,13 @@ class Postgres(Driver):
         script = []
         if self.connection in _used:
             script.append(postgres_state.RESET)
+        if rules.is_own and savepoint is None and self.connection.autocommit:
+            # It goes out with the first statement. Queries alone need no transaction at all.
+            limit = f"SET LOCAL statement_timeout = {math.ceil(self.deadline.check() * 1000)}"
+            idle = limit.replace("statement", "idle_in_transaction_session")
+            script += [limit] if rules.read_only else ["BEGIN", limit, idle]
+            self._unsent, self._always = "; ".join([*script, ""]), f"{limit}; " * rules.read_only
+            return False
         if savepoint is None and self.connection.autocommit:
             script.append("BEGIN")
         if rules.isolation:
@@ -157,7 +165,13 @@ class Postgres(Driver):
         return self.is_aborted() or self._row("SELECT txid_current_if_assigned()")[0] is not None
 
     def execute(self, sql: str, parameters: Sequence[Any] | None = None) -> Any:
-        return self.wait_for(partial(self.execute_in_place, self.connection, sql, parameters))
+        start, self._unsent = self._unsent, self._always
+        cursor = self.wait_for(
+            partial(self.execute_in_place, self.connection, start + sql, parameters)
+        )
+        if start:
+            _used.discard(self.connection)
+        return cursor
 
     def effect_of(self, cursor: Any, query: Any, parameters: Any, rules: Rules) -> Effect:
         sql = self.as_text(cursor, query)
