@@ -1,5 +1,6 @@
 """Every name that we take from the MCP SDK, so that an SDK upgrade has one place to look."""
 
+import re
 from typing import Any
 
 from mcp.server import Server as LowLevelServer
@@ -51,14 +52,36 @@ __all__ = [
     "classify_inbound_request",
     "contains_path_traversal",
     "encode_header_value",
-    "find_invalid_x_mcp_header",
     "is_absolute_path",
+    "problem_with_header_parameters",
     "progress_token_from_params",
     "render_elicitation_schema",
+    "take_tracing",
     "unsupported_protocol_version_rejection",
     "validate_mcp_param_headers",
     "x_mcp_header_map",
 ]
+
+
+def problem_with_header_parameters(schema: dict[str, Any]) -> str | None:
+    """The protocol allows more in a header's name than gunicorn, nginx or Apache pass on."""
+    if problem := find_invalid_x_mcp_header(schema):
+        return problem
+    for name in x_mcp_header_map(schema).values():
+        if (usable := re.sub(r"[^A-Za-z0-9-]", "-", name)) != name:
+            return f"web servers drop a header named like x-mcp-header {name!r}. Use {usable!r}"
+    return None
+
+
+def take_tracing(server: LowLevelServer[Any]) -> list[Any]:
+    """Empty a new server's middleware, and return the SDK's own, which is OpenTelemetry's.
+
+    Any other was patched in by a library such as Sentry, for the SDK's ASGI transport. It expects
+    a Starlette request, and would report each refusal as a crash.
+    """
+    own = [each for each in server.middleware if type(each).__module__.startswith("mcp.")]
+    server.middleware.clear()
+    return own
 
 
 class Server(LowLevelServer[Any]):

@@ -9,26 +9,28 @@ import weakref
 from collections.abc import Callable, Iterable
 from contextvars import Context, copy_context
 from functools import cache, partial
-from http import HTTPStatus
+from io import BytesIO
 from typing import Any, cast
 
 from flask import Flask, Response
 from werkzeug.datastructures import Headers as ResponseHeaders
+from werkzeug.http import HTTP_STATUS_CODES
 
 from flask_mcp import concurrency
 from flask_mcp.adapters import compat
 from flask_mcp.adapters.passage import FlaskPassage
 from flask_mcp.transport import replies
+from flask_mcp.transport.batches import Batch
 from flask_mcp.transport.replies import Events, Headers, Reply, Whole
 
 _PRIVATE_CONTEXT = "flask_mcp.context"
-_STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
+_OF_THE_BATCH = ("HTTP_ACCEPT_ENCODING", "HTTP_TRANSFER_ENCODING", "werkzeug.request")
 
 StartResponse = Callable[..., Any]
 
 
 class Isolation:
-    """Wraps `app.wsgi_app`. Requests for other paths pass through as they are."""
+    """Wraps `app.wsgi_app`, to give each request for an endpoint its own `contextvars.Context`."""
 
     def __init__(self, wsgi_app: Callable[..., Iterable[bytes]]) -> None:
         self.app = wsgi_app
@@ -42,8 +44,7 @@ class Isolation:
     def __call__(self, environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
         if not environ.get("PATH_INFO", "").endswith(self._endings):
             return self.app(environ, start_response)
-        context = environ[_PRIVATE_CONTEXT] = copy_context()
-        return context.run(self.app, environ, start_response)
+        return _isolated(self.app, environ, start_response)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.app, name)  # An app may still configure the middleware that we wrap.
@@ -81,6 +82,8 @@ class _LazyResponse(OurResponse):
 
 
 class _StreamResponse(OurResponse):
+    """Sends a call's events, and keeps its request pushed until the call has ended."""
+
     passage: FlaskPassage
     events: Events
     """Not the response's body, so that no `after_request` hook can compress or buffer it."""
@@ -96,10 +99,35 @@ class _StreamResponse(OurResponse):
         return _Stream(environ[_PRIVATE_CONTEXT], chunks, self.close)
 
 
+class _BatchResponse(OurResponse):
+    """Serves a batch's messages as it is sent, by which time the batch's own request has ended."""
+
+    app: Flask
+    batch: Batch
+
+    def __call__(self, environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
+        events = self.batch.answer(partial(self._serve, environ))
+        chunks = _chunks(events, partial(_start, start_response, self.headers))
+        return _Stream(environ.get(_PRIVATE_CONTEXT, copy_context()), chunks, self.close)
+
+    def _serve(self, environ: dict[str, Any], body: bytes) -> Response:
+        streams = ", text/event-stream" if self.batch.is_streamed else ""
+        environ = {name: value for name, value in environ.items() if name not in _OF_THE_BATCH}
+        environ["HTTP_ACCEPT"] = f"application/json{streams}"
+        environ["CONTENT_LENGTH"], environ["wsgi.input"] = str(len(body)), BytesIO(body)
+        # The class's own method, as the middleware on `app.wsgi_app` has seen this environ already.
+        flask_alone = partial(type(self.app).wsgi_app, self.app)
+        return cast(Response, Response.from_app(partial(_isolated, flask_alone), environ))
+
+
 def to_response(
-    app: Flask, reply: Reply | Events, headers: Headers, passage: Any = None
+    app: Flask, reply: Reply | Events | Batch, headers: Headers, passage: Any = None
 ) -> Response:
     usual: Any = app.response_class
+    if isinstance(reply, Batch):
+        batch = _like(usual, _BatchResponse)(iter(()), 200, [*reply.headers, *headers])
+        batch.app, batch.batch = app, reply
+        return cast(Response, batch)
     if not isinstance(reply, Reply):
         stream = _like(usual, _StreamResponse)(iter(()), 200, [*replies.STREAM_HEADERS, *headers])
         stream.events, stream.passage = reply, passage
@@ -141,6 +169,13 @@ class _Stream:
             self._end()
 
 
+def _isolated(
+    app: Callable[..., Iterable[bytes]], environ: dict[str, Any], start_response: StartResponse
+) -> Iterable[bytes]:
+    context = environ[_PRIVATE_CONTEXT] = copy_context()
+    return context.run(app, environ, start_response)
+
+
 def _end(chunks: Any, end_request: Callable[[], None]) -> None:
     try:
         chunks.close()
@@ -171,8 +206,10 @@ def _chunks(events: Events, start: Callable[[Reply | None], None]) -> Iterable[b
 def _start(start_response: StartResponse, headers: ResponseHeaders, refusal: Reply | None) -> None:
     del headers["Content-Length"], headers["Content-Encoding"]
     if refusal is not None:
+        del headers["Content-Type"]
         headers.update(refusal.headers)
-    start_response(_STATUS_LINES[refusal.status if refusal else 200], headers.to_wsgi_list())
+    status = refusal.status if refusal else 200
+    start_response(f"{status} {HTTP_STATUS_CODES.get(status, 'Unknown')}", headers.to_wsgi_list())
 
 
 @cache

@@ -23,15 +23,16 @@ from flask_mcp.transport import endings, eras, parsing, questions, replies, stre
 from flask_mcp.transport.auth import origins
 from flask_mcp.transport.auth.bearer import Auth
 from flask_mcp.transport.auth.seals import Keys, Seals
+from flask_mcp.transport.batches import Batch
 from flask_mcp.transport.bridge.dispatch import Dispatch
 from flask_mcp.transport.bridge.dispatcher import Dispatcher
 from flask_mcp.transport.client import HTTPClient
-from flask_mcp.transport.exchange import Exchange
+from flask_mcp.transport.exchange import ConversationLost, Exchange
 from flask_mcp.transport.methods.subscriptions import Interests, Listeners
 from flask_mcp.transport.replies import Events, Refusal, Reply
 
 STAND_INS = "flask_mcp.stand_ins"
-"""A key of the WSGI environ. No HTTP header can set it."""
+"""The environ key of the test client's and the CLI's `StandIns`. No HTTP header can set it."""
 
 _UWSGI_WITHOUT_THREADS = (
     "uWSGI runs without threads, so a stream holds its whole process. Set --threads, which also "
@@ -51,10 +52,10 @@ class Endpoint:
         self._listeners = Listeners()
         self._methods = "GET, POST, OPTIONS" if runtime.server.subscriptions else "POST, OPTIONS"
 
-    def admit(self, request: Request, visit: Visit) -> Exchange | Reply:
+    def admit(self, request: Request, visit: Visit) -> Exchange | Batch | Reply:
         """Check and authenticate a request. A `Reply` is all that it gets."""
         environ, caller, request_id = request.environ, ANONYMOUS, None
-        message: dict[str, Any] | Refusal = {}
+        message: dict[str, Any] | Batch | Refusal = {}
         try:
             if "HTTP_ORIGIN" in environ:
                 self.origins.check(environ)
@@ -69,14 +70,20 @@ class Endpoint:
                 raise Refusal(400, f"X-Session-Id has at most {parsing.MAX_ID_LENGTH} characters.")
             if isinstance(message, Refusal):
                 raise message
+            if isinstance(message, Batch):
+                eras.check_has_batches(environ)
+                parsing.check_batch(message)
+                message.is_streamed = accepts.stream
+                return message
             version = LATEST_HANDSHAKE_VERSION
             if request.method == "POST":
                 request_id = parsing.message_id(message)
                 parsing.check_shape(message)
                 version = eras.revision(environ, message, self._dispatcher.sdk_server)
         except Refusal as refusal:
-            requester = self._requester(request, caller, request_id)
-            endings.report_refusal(self.runtime, refusal, requester, message)
+            for each in message.messages if isinstance(message, Batch) else [message]:
+                requester = self._requester(request, caller, request_id)
+                endings.report_refusal(self.runtime, refusal, requester, each)
             return refusal.reply(request_id)
         requester = self._requester(request, caller, request_id)
         requester.visit = visit
@@ -89,14 +96,14 @@ class Endpoint:
         caller: Caller | None = request.environ.get(STAND_INS, NO_STAND_INS).caller
         return caller or self.auth.caller(request)
 
-    def _receive(self, request: Request) -> dict[str, Any] | Refusal:
-        """Before the token loader, which would hold its connection while a slow client sends."""
+    def _receive(self, request: Request) -> dict[str, Any] | Batch | Refusal:
+        """Read the body first, or the token loader would hold a connection during a slow upload."""
         if request.method != "POST":
             return {}
         try:
             limit = self.runtime.settings.max_body_size
             return parsing.read_message(request, limit, self._takes_decimals)
-        except Refusal as refusal:  # A bad token is still the first thing that a client hears of.
+        except Refusal as refusal:  # Raised later, so that a bad token gets its 401 first.
             return refusal.with_traceback(None)
 
     def _isolation_for(self, message: Any) -> str | None:
@@ -185,7 +192,7 @@ class Endpoint:
             return self._failure(exchange, error)
 
     def _checked_tool(self, exchange: Exchange) -> Operation | None:
-        """Decide for a tool that needs it what must be decided before any stream starts."""
+        """Check scopes and `Mcp-Param-` headers now, while a refusal can still set the status."""
         name, arguments = exchange.params.get("name"), exchange.params.get("arguments") or {}
         tool = self._tool_named(name)
         if tool is None or not (tool.stream or tool.has_header_parameters):
@@ -211,6 +218,8 @@ class Endpoint:
             # A 2025 client asks for just the scopes that are named, and would lose those it has.
             held = () if exchange.is_modern else exchange.requester.caller.scopes
             refusal = self.auth.forbidden(exchange.request, error, held)
+        elif isinstance(error, ConversationLost):
+            refusal = Refusal(404, error.message)
         else:
             self._report_crash(exchange, error)
             status = 503 if exchange.method is None else 200
@@ -218,11 +227,11 @@ class Endpoint:
         return self.refuse(refusal, exchange)
 
     def _report_crash(self, exchange: Exchange, error: Exception) -> None:
-        """Of a raw handler, a middleware, or a hook before a later attempt."""
+        """Report a crash outside the pipeline: in a raw handler, a middleware or a hook."""
         failure = ToolError("Internal error", code="INTERNAL_ERROR", severity="error")
         failure.__cause__, was_finished = error, exchange.is_finished
         endings.end(exchange, Outcome(failure.code, error=failure, exception=error))
-        if was_finished or not exchange.is_finished:  # It was no call's own failure.
+        if was_finished or not exchange.is_finished:  # No call's record has logged it.
             fields = {"outcome": failure.code}
             exchange.requester.logger.error("A handler failed.", exc_info=error, extra=fields)
 

@@ -6,13 +6,19 @@ A 2026 message names its own. A 2025 client has agreed on one in a handshake, an
 from typing import Any
 
 from mcp_types import PROTOCOL_VERSION_META_KEY
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from mcp_types.version import (
+    HANDSHAKE_PROTOCOL_VERSIONS,
+    KNOWN_PROTOCOL_VERSIONS,
+    LATEST_HANDSHAKE_VERSION,
+)
 
 from flask_mcp import sdk
+from flask_mcp.transport import batches
 from flask_mcp.transport.parsing import Environ
 from flask_mcp.transport.replies import Refusal
 
 _NAME_PARAMS = dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), "taskId")
+_WITHOUT_A_HEADER = "2025-03-26"  # The header is newer than that revision.
 
 
 def revision(environ: Environ, message: dict[str, Any], server: sdk.Server) -> str:
@@ -20,8 +26,12 @@ def revision(environ: Environ, message: dict[str, Any], server: sdk.Server) -> s
     header: str | None = environ.get("HTTP_MCP_PROTOCOL_VERSION")
     meta = (message.get("params") or {}).get("_meta")
     has_envelope = isinstance(meta, dict) and PROTOCOL_VERSION_META_KEY in meta
-    if not has_envelope and (header is None or header in HANDSHAKE_PROTOCOL_VERSIONS):
-        return header or "2025-03-26"  # The header is newer than that revision.
+    if not has_envelope:
+        if not header or header in HANDSHAKE_PROTOCOL_VERSIONS:
+            return header or _WITHOUT_A_HEADER
+        if message.get("method") == "initialize":  # Nothing is agreed yet. Its body negotiates.
+            return LATEST_HANDSHAKE_VERSION
+        reject(sdk.unsupported_protocol_version_rejection(header, KNOWN_PROTOCOL_VERSIONS[::-1]))
     if "id" not in message or "method" not in message:
         reject(sdk.unsupported_protocol_version_rejection(header or ""))
         return str(header)
@@ -37,7 +47,13 @@ def revision(environ: Environ, message: dict[str, Any], server: sdk.Server) -> s
     return str(header)
 
 
+def check_has_batches(environ: Environ) -> None:
+    if (environ.get("HTTP_MCP_PROTOCOL_VERSION") or _WITHOUT_A_HEADER) != batches.REVISION:
+        raise Refusal(400, f"Send one message. Only the revision {batches.REVISION} has batches.")
+
+
 def reject(verdict: object) -> None:
+    """Raise if `verdict`, from one of the SDK's checks, is a rejection."""
     if isinstance(verdict, sdk.InboundLadderRejection):
         status = sdk.ERROR_CODE_HTTP_STATUS.get(verdict.code, 400)
         raise Refusal(status, verdict.message, code=verdict.code, data=verdict.data)

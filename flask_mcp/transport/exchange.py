@@ -5,13 +5,18 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
 from mcp_types import CLIENT_CAPABILITIES_META_KEY
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from mcp_types.version import (
+    HANDSHAKE_PROTOCOL_VERSIONS,
+    LATEST_HANDSHAKE_VERSION,
+    MODERN_PROTOCOL_VERSIONS,
+)
 from werkzeug.wrappers import Request
 
 from flask_mcp.call import records
 from flask_mcp.call.invocation import Answer, Invocation, Outcome
 from flask_mcp.call.requester import Requester
 from flask_mcp.call.runtime import Runtime
+from flask_mcp.definitions.errors import LibraryError
 from flask_mcp.definitions.operations import Kind
 from flask_mcp.definitions.values.encoding import digest
 from flask_mcp.transport.auth.seals import Seals
@@ -24,6 +29,16 @@ ON_OUTCOME = "flask_mcp.on_outcome"
 
 _CONVERSATION_LIFETIME = 90 * 24 * 3600
 _FEATURES = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
+
+
+class ConversationLost(LibraryError):
+    """The call needs what a 2025 client declared, but its session id no longer opens.
+
+    Over HTTP this is a 404, which tells the client to initialize again.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("This session has ended. Start a new one.", code="SESSION_EXPIRED")
 
 
 class Passage(Protocol):
@@ -89,6 +104,10 @@ class Exchange:
             for name, parts in _FEATURES.items()
             if isinstance(declared.get(name), dict)
         }
+        asked = self.params["protocolVersion"]
+        kept["revision"] = (
+            asked if asked in HANDSHAKE_PROTOCOL_VERSIONS else LATEST_HANDSHAKE_VERSION
+        )
         return self.seals.seal(
             kept, ["session", *self.requester.caller.identity], _CONVERSATION_LIFETIME
         )
@@ -96,8 +115,25 @@ class Exchange:
     def capabilities(self) -> dict[str, Any]:
         if self.is_modern:
             return dict(self.meta[CLIENT_CAPABILITIES_META_KEY])
+        if self.has_lost_its_conversation():
+            raise ConversationLost
+        return self._declared() or {}
+
+    def has_lost_its_conversation(self) -> bool:
+        """Whether it has a session id that has expired, or is of another key or another user."""
+        return bool(self.conversation_id) and self.seals.has_key and self._declared() is None
+
+    def agreed_revision(self) -> str:
+        """For a client that leaves out the version header, its session id still tells."""
+        if self.request.environ.get("HTTP_MCP_PROTOCOL_VERSION"):
+            return self.version
+        revision: str = (self._declared() or {}).get("revision", self.version)
+        return revision
+
+    def _declared(self) -> dict[str, Any] | None:
         bound_to = ["session", *self.requester.caller.identity]
-        return self.seals.open(self.conversation_id or "", bound_to) or {}
+        declared: dict[str, Any] | None = self.seals.open(self.conversation_id or "", bound_to)
+        return declared
 
     def invocation(
         self, kind: Kind, name: str, arguments: dict[str, Any], answers: Mapping[str, Answer]

@@ -15,6 +15,7 @@ from werkzeug.wrappers import Request
 
 from flask_mcp import concurrency
 from flask_mcp.definitions.schemas.numerals import decode_exactly
+from flask_mcp.transport.batches import Batch
 from flask_mcp.transport.replies import Refusal
 
 MAX_ID_LENGTH = 512
@@ -23,6 +24,8 @@ Environ = dict[str, Any]
 
 
 class Accepts(NamedTuple):
+    """The forms of answer that a request's `Accept` header allows."""
+
     json: bool
     stream: bool
 
@@ -49,7 +52,7 @@ def is_concurrent(environ: Environ) -> bool:
 
 def read_message(
     request: Request, limit: int, takes_decimals: Callable[[dict[str, Any]], bool]
-) -> dict[str, Any]:
+) -> dict[str, Any] | Batch:
     kind = request.environ.get("CONTENT_TYPE", "")
     if kind != "application/json" and kind.partition(";")[0].strip().lower() != "application/json":
         raise Refusal(415, "Content-Type must be application/json.")
@@ -58,6 +61,8 @@ def read_message(
         message = pydantic_core.from_json(body, allow_inf_nan=False, cache_strings="keys")
     except ValueError as error:  # also for nesting past 200 levels
         raise Refusal(400, f"Parse error: {error}", code=PARSE_ERROR) from None
+    if isinstance(message, list):
+        return Batch(message, body)
     if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
         raise Refusal(400, "The body must be one JSON-RPC 2.0 message.")
     if takes_decimals(message):  # A float would round them, and only such a call pays for this.
@@ -83,6 +88,15 @@ def check_shape(message: dict[str, Any]) -> None:
         raise Refusal(400, "The message has no method.")
     if not isinstance(message.get("params"), dict | None):
         raise Refusal(400, "params must be an object.")
+
+
+def check_batch(batch: Batch) -> None:
+    """Before any of it runs."""
+    for message in batch.messages:
+        message_id(message)
+        check_shape(message)
+        if message.get("method") == "initialize":
+            raise Refusal(400, "initialize cannot be part of a batch.")
 
 
 def _read_body(request: Request, limit: int) -> bytes:

@@ -19,7 +19,7 @@ from flask_mcp.definitions.values.encoding import decode, encode
 from flask_mcp.transport import replies
 from flask_mcp.transport.channel import Channel
 from flask_mcp.transport.client import HTTPClient
-from flask_mcp.transport.exchange import Exchange
+from flask_mcp.transport.exchange import ConversationLost, Exchange
 
 Params = dict[str, Any]
 
@@ -92,6 +92,8 @@ def forward_answer(exchange: Exchange) -> None:
     """Pass a 2025 client's answer to the worker that is waiting for it."""
     topic = exchange.seals.open(str(exchange.request_id), _this_conversation(exchange))
     if topic is None:
+        if exchange.has_lost_its_conversation():
+            raise ConversationLost
         raise replies.Refusal(400, "This answers no open question of this session.")
     mailbox = exchange.runtime.mailbox()
     if not mailbox.deliver(topic, exchange.message):

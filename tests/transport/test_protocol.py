@@ -3,15 +3,17 @@
 import asyncio
 import io
 import json
+from typing import Annotated
 
 import mcp_types as types
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mcp.server.auth.middleware.auth_context import get_access_token
+from pydantic import Field
 from werkzeug.test import Client
 
-from flask_mcp import INTERNAL_ERROR, MCP, Context, ToolError
+from flask_mcp import INTERNAL_ERROR, MCP, Context, ToolError, ToolResult
 from tests.support.strategies import json_values
 from tests.support.wire import HANDSHAKE, MODERN, Wire
 
@@ -244,3 +246,73 @@ def test_the_splice_gives_what_the_sdk_would(serve, era):
 
     check()
     assert wires[0].request("tools/list").json == wires[1].request("tools/list").json
+
+
+@pytest.mark.parametrize("header", ["2031-01-01", "nonsense", MODERN])
+@pytest.mark.parametrize(("asked", "agreed"), [("2031-01-01", HANDSHAKE), ("2025-06-18",) * 2])
+def test_initialize_negotiates_whatever_its_version_header_says(mcp, serve, header, asked, agreed):
+    client = {"name": "x", "version": "1"}
+    params = {"protocolVersion": asked, "capabilities": {}, "clientInfo": client}
+    old = Wire(serve(mcp).target, HANDSHAKE)
+    answer = old.request("initialize", params, {"MCP-Protocol-Version": header})
+    assert answer.result["protocolVersion"] == agreed and answer.headers["Mcp-Session-Id"]
+
+
+def test_any_other_message_with_an_unknown_version_is_told_the_known_ones(wire):
+    answer = wire.send(PING, {"MCP-Protocol-Version": "2031-01-01"})
+    assert answer.status == 400
+    assert {MODERN, HANDSHAKE} < set(answer.json["error"]["data"]["supported"])
+
+
+@pytest.mark.parametrize("sends_the_header", [True, False])
+@pytest.mark.parametrize(
+    ("revision", "kinds"),
+    [
+        ("2024-11-05", ["text", "text"]),
+        ("2025-03-26", ["text", "audio"]),
+        ("2025-06-18", ["resource_link", "audio"]),
+    ],
+)
+def test_a_client_gets_only_blocks_of_its_revision(mcp, serve, revision, kinds, sends_the_header):
+    link = types.ResourceLink(name="Plan", uri="shop://plan", description="For May.")
+    blocks = [link, types.AudioContent(data="AA==", mime_type="audio/wav")]
+    structured = {"type": "resource_link"}
+    mcp.tool(lambda: ToolResult(None, structured, blocks), name="give", description="Give.")
+    messages = [{"role": "user", "content": each} for each in blocks]
+    mcp.prompt(lambda: messages, name="say", description="Say.")
+    old = Wire(serve(mcp).target, revision).connect()
+    if not sends_the_header:
+        del old.headers["MCP-Protocol-Version"]
+    result = old.call("give").result
+    assert [each["type"] for each in result["content"]] == kinds
+    assert result["structuredContent"] == structured
+    said = old.request("prompts/get", {"name": "say"}).result["messages"]
+    assert [each["content"] for each in said] == result["content"]
+    if kinds[0] == "text":
+        assert result["content"][0]["text"] == "Plan: shop://plan\nFor May."
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_session_that_no_longer_opens_is_a_404_where_it_is_needed(mcp, serve, db, stream):
+    @mcp.tool(stream=stream, mutating=True)
+    def ask(ctx: Context):
+        """Ask."""
+        ctx.db.execute("INSERT INTO things VALUES ('a')")
+        return ctx.roots()
+
+    wire = serve(mcp, database_url=db.url, upgrade=True)
+    old = Wire(wire.target, HANDSHAKE, capabilities={}).connect()
+    wire.app.secret_key = "a new key, with no fallback"
+    assert list(old.tools()) == ["ask"]
+    assert old.call("ask").status == old.send({"id": "q", "result": {}}).status == 404
+    assert db("SELECT name FROM things") == []
+    assert old.connect().call("ask").error["code"] == "CLIENT_UNSUPPORTED"
+
+
+@pytest.mark.parametrize("name", ["Tenant_Id", "Tenant.Id"])
+def test_a_header_parameter_that_servers_would_drop_fails_at_decoration(mcp, name):
+    def route(tenant: Annotated[str, Field(json_schema_extra={"x-mcp-header": name})]):
+        """Route."""
+
+    with pytest.raises(TypeError, match="Use 'Tenant-Id'"):
+        mcp.tool(route)

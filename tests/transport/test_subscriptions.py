@@ -3,6 +3,7 @@
 import pytest
 
 from flask_mcp import MCP, Context, ToolError
+from flask_mcp.transport.channel import CAPACITY
 from tests.support.users import load_user
 from tests.support.wire import HANDSHAKE, MODERN
 
@@ -73,11 +74,33 @@ def test_a_2025_subscription_changes_while_its_stream_is_open(wire, era):
         assert stream.next()["params"] == {"uri": "box://all"}
 
 
-def test_a_listener_ends_when_its_token_does(mcp, wire):
+def assert_ends_as_its_era_says(stream, era, why):
+    """In 2026 with a cancellation and then the result of the request. Before, it just closes."""
+    last = [each for each in stream.messages if "subscriptions/ack" not in each.get("method", "")]
+    if era != MODERN:
+        assert last == []
+        return
+    *_, cancelled, response = last
+    assert cancelled["method"] == "notifications/cancelled" and why in cancelled["params"]["reason"]
+    assert cancelled["params"]["requestId"] == response["id"] == 1
+    meta = {"io.modelcontextprotocol/subscriptionId": 1}
+    assert response["result"] == {"resultType": "complete", "_meta": meta}
+
+
+def test_a_listener_that_falls_behind_is_told_so(mcp, serve):
+    wire = serve(mcp)
+    with listen(wire) as stream:
+        with wire.app.app_context():
+            for _ in range(CAPACITY + 1):
+                mcp.announce(tools=True)
+        assert_ends_as_its_era_says(stream, MODERN, "missed changes")
+
+
+def test_a_listener_ends_when_its_token_does(mcp, wire, era):
     with listen(wire) as stream:
         mcp.token_loader(lambda token: load_user(token) if "bob" in token else None)
         wire.as_user("bob").call("change", uri="box://all")
-        assert stream.next() is None
+        assert_ends_as_its_era_says(stream, era, "token")
 
 
 def test_listeners_are_limited_and_share_one_connection(mcp, serve, db):

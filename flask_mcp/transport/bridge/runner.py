@@ -30,9 +30,9 @@ class Runner:
 
     def __init__(self, server: sdk.Server) -> None:
         self._server = server
-        self._tracing = list(server.middleware)
+        # Tracing costs time even with no tracer, so it is put back only once the app has one.
+        self._tracing = sdk.take_tracing(server)
         self._next_look = 0.0
-        server.middleware.clear()  # OpenTelemetry's, which costs time even with no tracer
         self._trusted = {method: server.get_request_handler(method) for method in _THE_KERNELS_OWN}
         self._shared: dict[str, sdk.ServerRunner[Any]] = {}
 

@@ -18,9 +18,9 @@ from flask_mcp.definitions.errors import (
 from flask_mcp.definitions.metadata import join_meta
 from flask_mcp.definitions.operations import Kind, Operation
 from flask_mcp.definitions.values.encoding import decode, encode
-from flask_mcp.transport import questions, waiting
+from flask_mcp.transport import content, questions, waiting
 from flask_mcp.transport.bridge.dispatch import Dispatch
-from flask_mcp.transport.exchange import Exchange
+from flask_mcp.transport.exchange import ConversationLost, Exchange
 from flask_mcp.transport.methods import tasks
 from flask_mcp.transport.replies import failed_call
 
@@ -146,7 +146,7 @@ def _find(exchange: Exchange, kind: Kind, name: str) -> Operation:
 
 
 def _run(dispatch: Dispatch, operation: Operation, arguments: Params) -> Outcome:
-    """Raises for an outcome that is not answered with a result or an error of the call's own."""
+    """Make one attempt. Raises if the answer is no result: a 401, a 403, a question, or none."""
     exchange, client = dispatch.exchange, dispatch.client
     params = exchange.params
     if exchange.is_modern and ("requestState" in params or "inputResponses" in params):
@@ -168,7 +168,7 @@ def _as_plain_error(exchange: Exchange, error: ToolError | None) -> ToolError:
     if error is None:
         raise Cancelled
     error.__cause__ = None
-    if isinstance(error, Unauthorized | InsufficientScope):
+    if isinstance(error, Unauthorized | InsufficientScope | ConversationLost):
         raise error
     if isinstance(error, MissingCapability) and exchange.is_modern:
         data = {"requiredCapabilities": error.capabilities}
@@ -178,8 +178,12 @@ def _as_plain_error(exchange: Exchange, error: ToolError | None) -> ToolError:
 
 def _result(dispatch: Dispatch, fields: Params, outcome: Outcome) -> Params:
     """Only a tool's result can be an error. The others send the envelope in a JSON-RPC error."""
-    if outcome.result is not None:
-        return complete_result(dispatch, fields, outcome.result)
+    if (result := outcome.result) is not None:
+        exchange = dispatch.exchange
+        is_old = exchange.version in content.REVISIONS_THAT_LACK_SOME
+        if is_old and content.may_have_newer_blocks(result):
+            result = content.for_revision(result, exchange.agreed_revision())
+        return complete_result(dispatch, fields, result)
     if outcome.questions is not None:
         return questions.input_required(dispatch.exchange, outcome.questions)
     error: Any = outcome.error

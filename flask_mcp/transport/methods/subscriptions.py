@@ -1,6 +1,6 @@
 """Change notifications: 2026's `subscriptions/listen`, and 2025's subscriptions and GET stream."""
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from contextlib import ExitStack
 from functools import partial
 from itertools import count
@@ -23,8 +23,8 @@ MAX_URIS = 1000
 MAX_URI_LENGTH = 2048
 
 _LISTS = ("tools", "prompts", "resources")
-# On threads, each listener takes one of the few that also serve the app's pages.
-_USUAL_LIMIT = {True: 1000, False: 2}
+_LISTENERS_ON_GREENLETS = 1000
+_LISTENERS_ON_THREADS = 2  # Each takes one of the few threads that also serve the app's pages.
 
 Params = dict[str, Any]
 
@@ -35,10 +35,7 @@ def listen(dispatch: Dispatch, params: Params) -> Params:
     dispatch.listening = Interests(
         [name for name in _LISTS if asked.get(f"{name}ListChanged")], uris
     )
-    return {
-        "resultType": "complete",
-        "_meta": {sdk.SUBSCRIPTION_ID_META_KEY: dispatch.exchange.request_id},
-    }
+    return _closing_result(dispatch.exchange)
 
 
 def subscribe(dispatch: Dispatch, params: Params, wanted: bool = True) -> Params:
@@ -55,6 +52,8 @@ def unsubscribe(dispatch: Dispatch, params: Params) -> Params:
 
 
 class Interests:
+    """The lists and the resources whose changes one listener wants to hear of."""
+
     def __init__(self, lists: Iterable[str] = _LISTS, uris: Iterable[str] = ()) -> None:
         self.lists = list(lists)
         self.uris = set(uris)
@@ -93,7 +92,8 @@ class Listeners:
             self._open.discard(number)
 
     def _refusal(self, exchange: Exchange) -> Refusal | None:
-        limit = exchange.runtime.settings.max_listeners or _USUAL_LIMIT[concurrency.under_gevent()]
+        usual = _LISTENERS_ON_GREENLETS if concurrency.under_gevent() else _LISTENERS_ON_THREADS
+        limit = exchange.runtime.settings.max_listeners or usual
         if not exchange.accepts.stream:
             return Refusal(406, "Listening needs Accept: text/event-stream.")
         if not is_concurrent(exchange.request.environ):
@@ -105,12 +105,9 @@ class Listeners:
         inbox: Channel[Params] = Channel()
 
         def receive(change: Params) -> None:
-            is_ours = change["tenant"] in (
-                None,
-                exchange.requester.caller.tenant,
-            ) and interests.cover(change)
-            if is_ours and not inbox.put(change, 0):
-                inbox.close()  # It has fallen too far behind. Its client will listen again.
+            is_for_this_tenant = change["tenant"] in (None, exchange.requester.caller.tenant)
+            if is_for_this_tenant and interests.cover(change) and not inbox.put(change, 0):
+                inbox.close()  # It is full.
 
         exchange.passage.end()
         with ExitStack() as topics:
@@ -126,14 +123,29 @@ class Listeners:
                 for note in mailbox.notes(exchange.topic("uris")):
                     interests.update(note)
                 yield replies.HEARTBEAT
-            while (changes := inbox.take(runtime.settings.heartbeat)) or not inbox.is_closed:
-                try:
-                    events = b"".join(_events(exchange, interests, changes))
-                except (
-                    Refusal
-                ):  # A listener may outlive its token, or the rights that its user had.
-                    return
-                yield events or replies.HEARTBEAT
+            reason = yield from _until_it_ends(exchange, interests, inbox)
+        if exchange.is_modern:  # A 2025 client's GET stream just closes.
+            yield _event(
+                exchange, "cancelled", {"requestId": exchange.request_id, "reason": reason}
+            )
+            yield replies.result(exchange.request_id, _closing_result(exchange))
+
+
+def _until_it_ends(
+    exchange: Exchange, interests: Interests, inbox: Channel[Params]
+) -> Generator[bytes, None, str]:
+    """Send the changes as they come. Returns why the server has ended the subscription."""
+    while (changes := inbox.take(exchange.runtime.settings.heartbeat)) or not inbox.is_closed:
+        try:
+            events = b"".join(_events(exchange, interests, changes))
+        except Refusal as refusal:  # A listener may outlive its token, or its user's rights.
+            return refusal.message
+        yield events or replies.HEARTBEAT
+    return "The client fell too far behind, and has missed changes. Listen again."
+
+
+def _closing_result(exchange: Exchange) -> Params:
+    return {"resultType": "complete", "_meta": {sdk.SUBSCRIPTION_ID_META_KEY: exchange.request_id}}
 
 
 def _events(exchange: Exchange, interests: Interests, changes: list[Params]) -> Iterable[bytes]:
@@ -148,7 +160,7 @@ def _events(exchange: Exchange, interests: Interests, changes: list[Params]) -> 
 
 
 def _may_read(exchange: Exchange, uri: str) -> bool:
-    """Only the resource's own function knows, so it is read as this user. That is no call."""
+    """Only the resource's function knows, so read it as this user, without recording a call."""
     runtime, requester = exchange.runtime, exchange.requester
     if (found := access.find_resource(runtime.server.catalog, uri, requester)) is None:
         return False
