@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from mcp.server import Server as LowLevelServer
-from mcp.server import ServerRequestContext
+from mcp.server import Server, ServerRequestContext
 from mcp.server.auth.middleware.auth_context import auth_context_var
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
@@ -73,7 +72,7 @@ def problem_with_header_parameters(schema: dict[str, Any]) -> str | None:
     return None
 
 
-def take_tracing(server: LowLevelServer[Any]) -> list[Any]:
+def take_tracing(server: Server[Any]) -> list[Any]:
     """Empty a new server's middleware, and return the SDK's own, which is OpenTelemetry's.
 
     Any other was patched in by a library such as Sentry, for the SDK's ASGI transport. It expects
@@ -82,13 +81,3 @@ def take_tracing(server: LowLevelServer[Any]) -> list[Any]:
     own = [each for each in server.middleware if type(each).__module__.startswith("mcp.")]
     server.middleware.clear()
     return own
-
-
-class Server(LowLevelServer[Any]):
-    """The SDK's low-level server, without a deep copy of its name in every 2026 reply."""
-
-    @property
-    def server_info_stamp(self) -> dict[str, Any]:
-        if self.title or self.description or self.website_url or self.icons:
-            return super().server_info_stamp
-        return {"name": self.name, "version": self.version}

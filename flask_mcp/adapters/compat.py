@@ -36,11 +36,12 @@ def full_dispatch(app: Flask, context: Any) -> Response:
 
 def session_of(context: Any) -> Any:
     """Without marking it as accessed, which would add `Vary: Cookie`."""
-    return getattr(context, _session_attribute(context))
+    return context._session if hasattr(context, "_session") else context.session
 
 
 def replace_session(context: Any, session: Any) -> None:
-    setattr(context, _session_attribute(context), session)
+    """`session` is a read-only property from Flask 3.1.3 on."""
+    setattr(context, "_session" if hasattr(context, "_session") else "session", session)
 
 
 def log_in(g: Any, user: Any) -> None:
@@ -52,7 +53,3 @@ def converters_of(rule: Any) -> dict[str, Any]:
     """Those of a URL rule's variables, in its host as well as in its path."""
     converters: dict[str, Any] = rule._converters
     return converters
-
-
-def _session_attribute(context: Any) -> str:
-    return "_session" if hasattr(context, "_session") else "session"  # from Flask 3.1.3 on

@@ -18,6 +18,8 @@ foreign.last_resorts.append(json_provider.as_the_app_would)
 
 
 class FlaskHost(Host):
+    """What the layers below may ask of the app, without importing Flask."""
+
     def __init__(self, app: Flask) -> None:
         self.app = app
 
@@ -61,7 +63,7 @@ def ignore_cookies(app: Flask, request_context: Any) -> None:
 
 def show_caller(app: Flask, g: Any, requester: Requester) -> None:
     user = requester.caller.user
-    g.mcp_user, g.mcp_session_id, g.mcp_logger = user, requester.session_id, requester.logger
+    vars(g).update(mcp_user=user, mcp_session_id=requester.session_id, mcp_logger=requester.logger)
     if (login_manager := getattr(app, "login_manager", None)) is not None:
         compat.log_in(g, login_manager.anonymous_user() if user is None else user)
 

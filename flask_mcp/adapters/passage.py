@@ -18,7 +18,7 @@ from flask_mcp.transport.replies import Refusal
 T = TypeVar("T")
 
 REPEAT = "flask_mcp.repeat"
-"""A key of the WSGI environ. No HTTP header can set it."""
+"""The environ key of a repeated request's `Repeat`. No HTTP header can set it."""
 
 
 @dataclass
@@ -68,6 +68,8 @@ def run_errand(app: Flask, errand: Errand) -> None:
 
 
 class FlaskPassage:
+    """Ends a stream's request early, or runs work in a fresh copy of it."""
+
     end_request: Callable[[], object] | None = None
     """Set while a stream keeps its request."""
 

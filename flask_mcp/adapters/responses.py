@@ -44,7 +44,8 @@ class Isolation:
     def __call__(self, environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
         if not environ.get("PATH_INFO", "").endswith(self._endings):
             return self.app(environ, start_response)
-        return _isolated(self.app, environ, start_response)
+        context = environ[_PRIVATE_CONTEXT] = copy_context()
+        return context.run(self.app, environ, start_response)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.app, name)  # An app may still configure the middleware that we wrap.
@@ -55,7 +56,10 @@ class OurResponse(Response):
 
 
 class _LazyResponse(OurResponse):
-    """Becomes a real response only if a hook looks at it. That takes an eighth of a small call."""
+    """Becomes a real response only if a hook looks at it.
+
+    Building and sending a werkzeug response would add a sixth to the time of a small call.
+    """
 
     def __init__(self, reply: Reply) -> None:
         self._reply = reply
@@ -115,9 +119,10 @@ class _BatchResponse(OurResponse):
         environ = {name: value for name, value in environ.items() if name not in _OF_THE_BATCH}
         environ["HTTP_ACCEPT"] = f"application/json{streams}"
         environ["CONTENT_LENGTH"], environ["wsgi.input"] = str(len(body)), BytesIO(body)
+        context = environ[_PRIVATE_CONTEXT] = copy_context()
         # The class's own method, as the middleware on `app.wsgi_app` has seen this environ already.
-        flask_alone = partial(type(self.app).wsgi_app, self.app)
-        return cast(Response, Response.from_app(partial(_isolated, flask_alone), environ))
+        flask_alone: Any = partial(context.run, partial(type(self.app).wsgi_app, self.app))
+        return cast(Response, Response.from_app(flask_alone, environ))
 
 
 def to_response(
@@ -167,13 +172,6 @@ class _Stream:
     def close(self) -> None:
         if self._finalizer.detach() is not None:
             self._end()
-
-
-def _isolated(
-    app: Callable[..., Iterable[bytes]], environ: dict[str, Any], start_response: StartResponse
-) -> Iterable[bytes]:
-    context = environ[_PRIVATE_CONTEXT] = copy_context()
-    return context.run(app, environ, start_response)
 
 
 def _end(chunks: Any, end_request: Callable[[], None]) -> None:

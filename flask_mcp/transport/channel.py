@@ -14,6 +14,8 @@ _BURST = 0.002  # seconds within which events are left to go out together
 
 
 class Channel(Generic[T]):
+    """A queue that either end can close. A full one makes the sender wait."""
+
     def __init__(self) -> None:
         self._items: deque[T] = deque()
         self._changed = threading.Condition()
@@ -27,7 +29,7 @@ class Channel(Generic[T]):
                 return False
             self._items.append(item)
             self._changed.notify_all()
-        if monotonic() > self._next_turn:  # A busy greenlet would keep its events to itself.
+        if monotonic() > self._next_turn:  # Or a busy greenlet would never let the reader run.
             concurrency.give_way()
             self._next_turn = monotonic() + _BURST
         return True

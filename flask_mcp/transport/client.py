@@ -21,7 +21,7 @@ LEVELS: tuple[str, ...] = get_args(LoggingLevel)
 
 
 class HTTPClient:
-    """The `Client` of one exchange, over all of its attempts."""
+    """Sends a call's progress and messages, and knows which questions its client can take."""
 
     channel: Channel[bytes] | None = None
     """Set while a streaming tool runs for a client that takes its events."""

@@ -7,6 +7,7 @@ import msgspec
 from mcp_types.version import is_version_at_least
 
 from flask_mcp.definitions.values.encoding import decode, encode
+from flask_mcp.transport.exchange import Exchange
 
 Block = dict[str, Any]
 
@@ -25,15 +26,16 @@ _NEWER_KINDS: dict[str, tuple[str, Callable[[Block], str]]] = {
     "audio": ("2025-03-26", _describe_audio),
     "resource_link": ("2025-06-18", _describe_link),
 }
-REVISIONS_THAT_LACK_SOME = ("2024-11-05", "2025-03-26")
+_REVISIONS_THAT_LACK_SOME = ("2024-11-05", "2025-03-26")
 
 
-def may_have_newer_blocks(result: bytes) -> bool:
-    return any(b'"%b"' % kind.encode() in result for kind in _NEWER_KINDS)
-
-
-def for_revision(result: bytes, revision: str) -> bytes:
-    """A tool's or a prompt's result, with text for each block that `revision` does not have."""
+def for_the_client(exchange: Exchange, result: bytes) -> bytes:
+    """A tool's or a prompt's result, with text for each block that the client would not know."""
+    if exchange.version not in _REVISIONS_THAT_LACK_SOME:
+        return result
+    if not any(b'"%b"' % kind.encode() in result for kind in _NEWER_KINDS):
+        return result
+    revision = exchange.agreed_revision()
     fields: dict[str, Any] = msgspec.json.decode(result, type=dict[str, msgspec.Raw])
     if "content" in fields:
         fields["content"] = [_known(block, revision) for block in decode(fields["content"])]

@@ -21,7 +21,7 @@ _NAME_PARAMS = dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), "tas
 _WITHOUT_A_HEADER = "2025-03-26"  # The header is newer than that revision.
 
 
-def revision(environ: Environ, message: dict[str, Any], server: sdk.Server) -> str:
+def revision(environ: Environ, message: dict[str, Any], server: sdk.Server[Any]) -> str:
     """The protocol revision of a message, once its headers are found to agree with it."""
     header: str | None = environ.get("HTTP_MCP_PROTOCOL_VERSION")
     meta = (message.get("params") or {}).get("_meta")

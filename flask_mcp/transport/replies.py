@@ -26,6 +26,8 @@ _LINE_BREAKS = [(each.encode(), b"\\u%04x" % ord(each)) for each in "\x85\u2028\
 
 @dataclass(slots=True)
 class Reply:
+    """A whole HTTP response, in no framework's form."""
+
     body: bytes
     status: int = 200
     headers: Headers = JSON_HEADERS
@@ -75,7 +77,7 @@ def accepted() -> Reply:
 def result(request_id: Any, fields: dict[str, Any], encoded: bytes | None = None) -> Reply:
     """A response whose result has `fields`, and those of the `encoded` JSON object as well.
 
-    This is the one splice. Sending a large result through the SDK's models again would take
+    The two are joined as bytes. Sending a large result through the SDK's models again would take
     several times as long as encoding it did.
     """
     encoded = encoded and join_meta(fields, encoded)

@@ -14,7 +14,7 @@ from flask_mcp.features.result_size import MAX_ON_A_STREAM
 from flask_mcp.features.tasks import Tasks
 from flask_mcp.features.tasks.board import Task
 from flask_mcp.services.database import failures
-from flask_mcp.transport import questions, replies
+from flask_mcp.transport import content, questions, replies
 from flask_mcp.transport.client import HTTPClient
 from flask_mcp.transport.exchange import ON_OUTCOME, Exchange
 from flask_mcp.transport.parsing import is_concurrent
@@ -121,7 +121,8 @@ class Wait:
             )
         if task.error is not None:
             return self._reply(replies.failed_call(task.error))
-        return self._reply({"isError": False, "resultType": "complete"}, task.ending.encode())
+        result = content.for_the_client(self._exchange, task.ending.encode())
+        return self._reply({"isError": False, "resultType": "complete"}, result)
 
     def _goes_on(self, cause: str = "The job is still running, and goes on.") -> Reply:
         message = (

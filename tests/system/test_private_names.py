@@ -12,11 +12,19 @@ ALLOWED = {
     "adapters/views/frameworks.py": "the API frameworks",
     "definitions/schemas/core_schemas.py": "pydantic",
     "sdk.py": "the MCP SDK",
+    "services/database/drivers/": "the driver of each module",
     "services/database/orms/django.py": "Django",
     "services/database/orms/sqlalchemy": "SQLAlchemy",
-    "services/egress/network.py": "httpx2 and httpcore2",
 }
-PUBLIC_IN_SPITE_OF_THE_UNDERSCORE = {"_asdict", "_replace", "_fields", "_mapping", "_thread"}
+DOCUMENTED = {
+    "_asdict",
+    "_replace",
+    "_fields",
+    "_mapping",
+    "_thread",
+    "_getframe",
+    "_current_frames",
+}
 BY_NAME = ("getattr", "setattr", "hasattr", "delattr")
 
 
@@ -52,7 +60,7 @@ def used_in(tree):
 def foreign_names(source, shared=()):
     """The private names that a module uses, but that none of its own classes has."""
     tree = ast.parse(source)
-    known = {*defined_in(tree), *shared, *PUBLIC_IN_SPITE_OF_THE_UNDERSCORE}
+    known = {*defined_in(tree), *shared, *DOCUMENTED}
     return {name for name in used_in(tree) if is_private(name)} - known
 
 

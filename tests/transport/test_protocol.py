@@ -3,6 +3,7 @@
 import asyncio
 import io
 import json
+import uuid
 from typing import Annotated
 
 import mcp_types as types
@@ -225,16 +226,20 @@ def test_sdk_middleware_sees_whole_results_of_sync_and_async_tools(mcp, wire, er
     assert wire.call("later").text == "ANN"
 
 
-def test_the_splice_gives_what_the_sdk_would(serve, era):
+def test_the_splice_gives_what_the_sdk_would(serve, era, tmp_path):
     async def passing(context, call_next):
         return await call_next(context)
+
+    def keyed(key: str):
+        """Do it once."""
 
     held, wires = [None], []
     for middleware in ([], [passing]):
         mcp = MCP(public=True)
         mcp.tool(lambda: held[0], name="give", description="Give.")
+        mcp.tool(keyed, mutating=True, idempotency_key="key")
         mcp.sdk_server.middleware += middleware
-        wires.append(serve(mcp))
+        wires.append(serve(mcp, database_url=f"sqlite:///{tmp_path}/{len(wires)}.db", upgrade=True))
 
     @given(json_values | st.dictionaries(st.text(), json_values))
     def check(value):
@@ -245,6 +250,17 @@ def test_the_splice_gives_what_the_sdk_would(serve, era):
             assert json.loads(spliced["result"]["content"][0]["text"]) == value
 
     check()
+    once = {"name": "keyed", "arguments": {"key": str(uuid.uuid4())}}
+    for params in (
+        once,
+        once,
+        {"name": "keyed"},
+        {"name": "x"},
+        {"name": "give", "arguments": 2},
+        {},
+    ):
+        spliced, through_sdk = (wire.request("tools/call", params).json for wire in wires)
+        assert spliced == through_sdk
     assert wires[0].request("tools/list").json == wires[1].request("tools/list").json
 
 

@@ -29,6 +29,8 @@ _MAY_CROSS_ORIGINS = frozenset({*_DEFAULT_HEADERS, "accept-language", "range"})
 
 
 class Rules(Protocol):
+    """Where a toolkit may send requests."""
+
     def may_reach(self, url: httpx2.URL) -> bool: ...
     def is_internal(self, url: httpx2.URL) -> bool: ...
 
@@ -43,6 +45,8 @@ class Pools:
 
 @dataclass(slots=True)
 class Client:
+    """Sends one call's requests, and follows their redirects as far as its rules allow."""
+
     pools: Pools
     rules: Rules
     max_size: int
@@ -102,10 +106,7 @@ class Client:
                 raise LibraryError(message, code="UPSTREAM_TOO_LARGE")
             if monotonic() > ends_at:
                 raise httpx2.ReadTimeout("The deadline has passed.")
-        # What `read()` would do, had it a limit. A second Response costs a tenth of the fetch.
-        response._content = b"".join(chunks)
-        response.request = request
-        return response
+        return network.with_body(response, b"".join(chunks), request)
 
 
 def _network_failure(host: str, error: BaseException) -> LibraryError:

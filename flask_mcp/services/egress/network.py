@@ -39,7 +39,18 @@ def _time_left(error: type[Exception]) -> float:
     return left
 
 
+def with_body(response: httpx2.Response, body: bytes, request: httpx2.Request) -> httpx2.Response:
+    """The response as `read()` would leave it, for a `body` that is already decompressed."""
+    whole = httpx2.Response(
+        response.status_code, content=body, request=request, extensions=response.extensions
+    )
+    whole.headers = response.headers  # Only now, or their Content-Encoding would be applied again.
+    return whole
+
+
 class CheckedTransport(httpx2.BaseTransport):
+    """Keeps connections to public addresses only, or, if `internal`, to private ones too."""
+
     def __init__(self, *, internal: bool) -> None:
         self._pool = httpcore2.ConnectionPool(
             ssl_context=ssl.create_default_context(),
@@ -113,6 +124,8 @@ def resolve(host: str, port: int) -> list[str]:
 
 
 class _TimedStream(httpcore2.NetworkStream):
+    """Gives each read and write only the time that the whole fetch has left."""
+
     def __init__(self, stream: httpcore2.NetworkStream) -> None:
         self._stream = stream
 

@@ -16,6 +16,8 @@ Keys = Callable[[], Sequence[str | bytes]]
 
 
 class Seals:
+    """Encrypts a value so that it opens only for the same user and purpose, and only in time."""
+
     def __init__(self, keys: Keys, server_name: str) -> None:
         self._keys = keys
         self._server_name = server_name

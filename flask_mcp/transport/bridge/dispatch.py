@@ -13,11 +13,13 @@ class Dispatch:
     """What a handler gets with its params, and where it leaves what the kernel is not to see."""
 
     may_splice = False
+    """True if no code of the developer's stands between the handler and the response."""
     encoded: bytes | None = None
     """The bulk of a result, to be spliced into the response."""
+    result: dict[str, Any] | None = None
+    """Set if the handler has run already, so that the kernel only has to check its result."""
     listening: Any = None
     """What a `subscriptions/listen` asked for, once the kernel has validated it."""
-
     awaited_task: str | None = None
     """The task whose result is to be the answer."""
 

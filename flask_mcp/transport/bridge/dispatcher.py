@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from contextvars import copy_context
-from typing import Any
+from typing import Any, cast
 
-from mcp_types import INVALID_PARAMS, RequestParams
-from pydantic import ValidationError
+from mcp_types import INVALID_PARAMS, SERVER_INFO_META_KEY
+from mcp_types.methods import validate_client_request
+from pydantic import BaseModel, ValidationError
 
 from flask_mcp import sdk
 from flask_mcp.concurrency import on_the_hub
@@ -37,15 +38,12 @@ _SUBSCRIPTIONS: dict[str, Handler] = {
     "resources/subscribe": subscriptions.subscribe,
     "resources/unsubscribe": subscriptions.unsubscribe,
 }
-_PLACEHOLDERS = ("content", "contents", "messages", "completion", *listings.FIELDS.values())
+# Empty fields that a handler gives the kernel to validate. The spliced bytes have the real ones.
+_PLACEHOLDERS = {"content", "contents", "messages", "completion", *listings.FIELDS.values()}
 
 
-class _CheckedParams(RequestParams):
-    """The kernel has validated a spec method's params for the revision before it gets here."""
-
-    @classmethod
-    def model_validate(cls, obj: Any, **_: Any) -> Any:
-        return obj
+class _NoModel(BaseModel):
+    """Our handlers read the params as a dict, which the kernel has validated for its revision."""
 
 
 class Dispatcher:
@@ -62,7 +60,10 @@ class Dispatcher:
         """Serve one request. Raises a `Refusal` for a JSON-RPC error."""
         exchange = dispatch.exchange
         try:
-            fields = self._runner.request(dispatch, method)
+            if method == "tools/call" and self._runner.is_unobserved(method):
+                fields = self._call_a_tool(dispatch)
+            else:
+                fields = self._runner.request(dispatch, method)
         except sdk.MCPError as error:
             # A handler's INVALID_PARAMS is an ordinary answer, not a malformed request.
             is_mapped = exchange.is_modern and error.code != INVALID_PARAMS
@@ -75,10 +76,30 @@ class Dispatcher:
                 status, f"Invalid request parameters: {where}", code=INVALID_PARAMS
             ) from None
         if dispatch.encoded is not None:
-            fields = {name: value for name, value in fields.items() if name not in _PLACEHOLDERS}
+            for name in _PLACEHOLDERS.intersection(fields):
+                del fields[name]
         elif method in greeting.METHODS:
             greeting.introduce(exchange.runtime.server, fields)
         return replies.result(exchange.request_id, fields, dispatch.encoded)
+
+    def _call_a_tool(self, dispatch: Dispatch) -> dict[str, Any]:
+        """Spare a successful call the kernel's context and models: a fifth of a small call's time.
+
+        The SDK still validates the request. A test holds the reply equal to the kernel's own.
+        """
+        exchange = dispatch.exchange
+        validate_client_request("tools/call", exchange.version, exchange.message.get("params"))
+        dispatch.may_splice = True
+        fields = calls.call_tool(dispatch, exchange.params)
+        if dispatch.encoded is None:  # An error, a question or a task.
+            dispatch.result = fields
+            return self._runner.request(dispatch, "tools/call")
+        if exchange.is_modern:
+            meta = fields.setdefault("_meta", {})
+            meta[SERVER_INFO_META_KEY] = self.sdk_server.server_info_stamp
+        else:
+            del fields["resultType"]
+        return fields
 
     def _serve_kind(self, operation: Operation) -> None:
         self._serve(_HANDLERS[operation.kind])
@@ -93,13 +114,16 @@ class Dispatcher:
     def _serve(self, methods: dict[str, Handler]) -> None:
         for method, handler in methods.items():
             if self.sdk_server.get_request_handler(method) is None:
-                self.sdk_server.add_request_handler(method, _CheckedParams, _as_async(handler))
+                self.sdk_server.add_request_handler(method, _NoModel, _as_async(handler))
                 self._runner.trust(method)
 
 
 def _as_async(handler: Handler) -> Any:
-    async def handle(context: sdk.ServerRequestContext[Any, Any], params: Any) -> dict[str, Any]:
-        dispatch: Any = context.request
+    async def handle(context: sdk.ServerRequestContext[Any, Any], _: Any) -> dict[str, Any]:
+        dispatch = cast(Dispatch, context.request)
+        params: Any = context.params or {}
+        if dispatch.result is not None:
+            return dispatch.result
         if dispatch.may_splice:
             return handler(dispatch, params)
         # Under the developer's async middleware, a plain tool still runs on the request's greenlet.

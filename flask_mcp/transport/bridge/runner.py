@@ -23,12 +23,13 @@ _handler_threads = NativeThreads()
 
 
 class Runner:
-    """Our handlers never suspend, so their coroutine is simply stepped to its end.
+    """Takes a request through the SDK's kernel, on the request's own thread if it can.
 
+    Our handlers never suspend, so their coroutine is simply stepped to its end.
     Only the developer's raw handlers and middleware get an event loop, for their request alone.
     """
 
-    def __init__(self, server: sdk.Server) -> None:
+    def __init__(self, server: sdk.Server[Any]) -> None:
         self._server = server
         # Tracing costs time even with no tracer, so it is put back only once the app has one.
         self._tracing = sdk.take_tracing(server)
@@ -39,6 +40,12 @@ class Runner:
     def trust(self, method: str) -> None:
         """Note that the present handler of `method` is ours, and never suspends."""
         self._trusted[method] = self._server.get_request_handler(method)
+
+    def is_unobserved(self, method: str) -> bool:
+        """Whether our handler is all that the kernel would run: no middleware and no tracing."""
+        if monotonic() > self._next_look:
+            self._look_for_a_tracer()
+        return not self._server.middleware and self._is_all_ours(method)
 
     def request(self, dispatch: Dispatch, method: str) -> dict[str, Any]:
         exchange = dispatch.exchange
@@ -51,7 +58,8 @@ class Runner:
                 exchange, lambda kernel: kernel.on_request(channel, method, params)
             )
         dispatch.may_splice = True
-        # Our handlers keep nothing on the connection, so they share one. The handshake does.
+        # Making a kernel would add a sixth to a small call. Only the handshake writes to the
+        # kernel's connection, so all other requests of a revision share one.
         if method == "initialize":
             kernel = self._kernel(exchange, None, None)
         elif (kernel := self._shared.get(exchange.version)) is None:  # type: ignore[assignment]
@@ -73,6 +81,7 @@ class Runner:
         return server.get_request_handler(method) is self._trusted.get(method)
 
     def _look_for_a_tracer(self) -> None:
+        """An app may set its provider at any time, so look once a second until it has."""
         if type(trace.get_tracer_provider()) is trace.ProxyTracerProvider:
             self._next_look = monotonic() + 1
         else:

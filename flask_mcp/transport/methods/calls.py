@@ -178,11 +178,8 @@ def _as_plain_error(exchange: Exchange, error: ToolError | None) -> ToolError:
 
 def _result(dispatch: Dispatch, fields: Params, outcome: Outcome) -> Params:
     """Only a tool's result can be an error. The others send the envelope in a JSON-RPC error."""
-    if (result := outcome.result) is not None:
-        exchange = dispatch.exchange
-        is_old = exchange.version in content.REVISIONS_THAT_LACK_SOME
-        if is_old and content.may_have_newer_blocks(result):
-            result = content.for_revision(result, exchange.agreed_revision())
+    if outcome.result is not None:
+        result = content.for_the_client(dispatch.exchange, outcome.result)
         return complete_result(dispatch, fields, result)
     if outcome.questions is not None:
         return questions.input_required(dispatch.exchange, outcome.questions)
