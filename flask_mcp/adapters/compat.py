@@ -49,6 +49,11 @@ def log_in(g: Any, user: Any) -> None:
     g._login_user = user
 
 
+def behind_a_proxy(value: Any) -> Any:
+    """The object that a proxy such as `current_user` stands for. Any other is given back."""
+    return value._get_current_object() if hasattr(value, "_get_current_object") else value
+
+
 def converters_of(rule: Any) -> dict[str, Any]:
     """Those of a URL rule's variables, in its host as well as in its path."""
     converters: dict[str, Any] = rule._converters
