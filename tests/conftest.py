@@ -1,4 +1,6 @@
 import logging
+import re
+from importlib.metadata import version
 
 import pytest
 from flask import Flask
@@ -28,11 +30,18 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--all"):
-        config.hook.pytest_deselected(
-            items=[item for item in items if item.get_closest_marker("slow")]
-        )
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    def is_left_out(item):
+        is_slow = item.get_closest_marker("slow") and not config.getoption("--all")
+        return is_slow or (has_old_sqlalchemy and has_sqlalchemy_on_psycopg_3(item))
+
+    has_old_sqlalchemy = version("sqlalchemy").startswith("1.")  # It has no dialect for that.
+    config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
+    items[:] = [item for item in items if not is_left_out(item)]
+
+
+def has_sqlalchemy_on_psycopg_3(item):
+    by_name = re.search(r"(session|joined|sqlalchemy)-psycopg\b", item.name)
+    return by_name or ("host" in item.fixturenames and re.search(r"\bpsycopg\b", item.name))
 
 
 def pytest_sessionfinish(session):

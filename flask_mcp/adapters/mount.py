@@ -25,6 +25,7 @@ from flask_mcp.features import FEATURES
 from flask_mcp.services.database.orms import Visit
 from flask_mcp.transport.auth import origins
 from flask_mcp.transport.auth.resource import WELL_KNOWN
+from flask_mcp.transport.batches import Batch
 from flask_mcp.transport.bridge.dispatcher import Dispatcher
 from flask_mcp.transport.endpoint import STAND_INS, Endpoint
 from flask_mcp.transport.exchange import Exchange
@@ -108,7 +109,7 @@ class Mount:
             admit = self._admit_errand if isinstance(repeat, ErrandRequest) else self._admit_again
             return admit(context, visit, repeat)
         exchange = self.endpoint.admit(request, visit)
-        if isinstance(exchange, Reply):
+        if not isinstance(exchange, Exchange):
             return self.respond(request, exchange)
         exchange.passage = FlaskPassage(self._app)
         self._show(context, exchange)
@@ -134,7 +135,9 @@ class Mount:
         everyone = [("Access-Control-Allow-Origin", "*")]
         return responses.to_response(self._app, origins.preflight(request.environ, "GET"), everyone)
 
-    def respond(self, request: Request, reply: Reply | Events, passage: Any = None) -> Response:
+    def respond(
+        self, request: Request, reply: Reply | Events | Batch, passage: Any = None
+    ) -> Response:
         headers = self.endpoint.origins.headers(request.environ)
         return responses.to_response(self._app, reply, headers, passage)
 

@@ -21,7 +21,8 @@ def run(runtime: Runtime, invocation: Invocation, requester: Requester, client: 
         operation = operation.as_start if invocation.task_id is None else operation.as_task
     plan = runtime.plans.get(operation) or _plan(runtime, operation)
     requester.logger.extra["tool"] = operation.name
-    requester.visit.capture()
+    if requester.visit.stays:
+        requester.visit.capture()
     call = Call(runtime, operation, invocation, requester, client)
     context_token, work_token = active_context.set(Context(call)), active_work.set(call.work)
     try:

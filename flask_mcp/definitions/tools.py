@@ -67,7 +67,7 @@ def compile_tool(function: Function, powers: Powers, options: ToolOptions) -> Op
     arguments = Arguments(signature, options.get("input"))
     encoder = ToolEncoder(signature, options.get("output"))
     annotations = _annotations(options, powers)
-    if problem := sdk.find_invalid_x_mcp_header(arguments.schema):
+    if problem := sdk.problem_with_header_parameters(arguments.schema):
         raise signature.unusable(problem)
     if key := options.get("idempotency_key"):
         _describe_key(key, signature, arguments, read_only=annotations["readOnlyHint"])

@@ -38,6 +38,8 @@ class Redactor:
 
     def result(self, document: bytes) -> bytes:
         """Redact the strings of a JSON document. Gives the same object back if it was clean."""
+        if not self._anchors:
+            return document
         suspects = {
             secret: anchor.encode()
             for secret, anchor in self._anchors.items()

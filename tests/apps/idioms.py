@@ -41,7 +41,8 @@ class WithSQLAlchemy:
 
         app.config.update(SQLALCHEMY_DATABASE_URI=URL, SQLALCHEMY_TRACK_MODIFICATIONS=True)
         if URL.startswith("sqlite"):
-            options = {"connect_args": {"check_same_thread": False}}
+            # As from SQLAlchemy 2 on. Without the pool, a streamed call runs the hooks twice.
+            options = {"connect_args": {"check_same_thread": False}, "poolclass": sa.pool.QueuePool}
             app.config["SQLALCHEMY_ENGINE_OPTIONS"] = options
         db = SQLAlchemy(app)
         self.session, self.sa, self.duplicate = db.session, sa, sa.exc.IntegrityError

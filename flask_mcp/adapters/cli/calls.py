@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import click
-from flask import current_app
 
+from flask_mcp.adapters import compat
 from flask_mcp.adapters.cli.servers import with_mount
 from flask_mcp.adapters.mount import Mount
 from flask_mcp.adapters.testing import Json, TestClient
@@ -110,7 +110,7 @@ def _client(
     if (user and token) or ((tenant or scopes) and not user):
         raise click.UsageError("Pass either --token, or --user with any --tenant and --scope.")
     caller = Caller(User(user, tenant, scopes)) if user else None
-    app = current_app._get_current_object()  # type: ignore[attr-defined]
+    app = compat.app_context().app
     return TestClient(app, mount.path, StandIns(caller, origin="cli"), token, None)
 
 

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from flask import Flask, redirect
 
-from flask_mcp.adapters import users
+from flask_mcp.adapters import compat, users
 from flask_mcp.definitions.oauth import OAuthServer
 from flask_mcp.definitions.server import ServerDefinition
 from flask_mcp.definitions.users import Caller, User
@@ -42,7 +42,7 @@ class People:
             from flask_login import current_user
 
             user = current_user
-        user = user._get_current_object() if hasattr(user, "_get_current_object") else user
+        user = compat.behind_a_proxy(user)
         return user if users.says(user, "is_authenticated") else None
 
     def to_login(self, back_to: str) -> Any:

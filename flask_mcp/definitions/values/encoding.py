@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from flask_mcp.definitions.schemas.core_schemas import model_dumps_as_python
 from flask_mcp.definitions.schemas.numerals import Numeral
-from flask_mcp.definitions.values.foreign import simplified
+from flask_mcp.definitions.values.foreign import is_used_up_by_reading, simplified
 
 decode: Callable[[bytes | str], Any] = msgspec.json.decode
 
@@ -70,7 +70,7 @@ def _as_known_type(value: object) -> object:
 def _on_the_first_attempt(value: object) -> object:
     if type(value) is Numeral:
         return msgspec.Raw(value.text)
-    if isinstance(value, Iterator):
+    if is_used_up_by_reading(value):
         raise _CanBeReadOnlyOnce
     return _as_known_type(value)
 

@@ -29,14 +29,20 @@ def simplified(value: Any) -> Any:
         return _from_range(value)
     if isinstance(value, UserString):
         return str(value)
-    if isinstance(value, Iterator | Sequence | Set | MappingView) and not isinstance(value, _ATOMS):
-        return list(value)  # type: ignore[arg-type]
+    is_collection = isinstance(value, Sequence | Set | MappingView)
+    if is_used_up_by_reading(value) or (is_collection and not isinstance(value, _ATOMS)):
+        return list(value)
     if hasattr(kind, "_asdict"):
         return value._asdict()
     try:
         return pydantic_core.to_jsonable_python(value)
     except pydantic_core.PydanticSerializationError:
         return _as_the_app_would(value)
+
+
+def is_used_up_by_reading(value: object) -> bool:
+    """An iterator, or a cursor, which before psycopg 3.3 is not one."""
+    return isinstance(value, Iterator) or hasattr(type(value), "fetchall")
 
 
 def body_of(response: Response) -> Any:

@@ -128,10 +128,14 @@ class UnitOfWork(Observer):
     def flush(self) -> None:
         """The tool has returned. Write what is pending, so that new rows have ids to encode."""
         self._settle()
-        for link in self.links:
+        for link in self._links or ():
             link.flush()
 
     def commit(self) -> None:
+        if not (self._transactions or self._links or self._tentative or self._due):
+            self.rules.deadline.check()  # Most small calls end here.
+            self.is_settling = self.has_committed = True
+            return
         self._settle()
         for link in self.links:
             link.prepare()
@@ -153,7 +157,9 @@ class UnitOfWork(Observer):
         """Roll back what is not committed, and give the app its connections back."""
         if self._has_ended:
             return
-        self._has_ended = True
+        self._has_ended = self.is_settling = True
+        if not (self._transactions or self._links):
+            return
         self._settle()
         with ExitStack() as endings:
             for link in self.links:
