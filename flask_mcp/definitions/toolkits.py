@@ -3,11 +3,13 @@
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from flask_mcp.definitions.catalog import Catalog
+from flask_mcp.definitions.openapi import documents, remote
+from flask_mcp.definitions.openapi.tools import Selection, shared_options
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.powers import OAuth2ClientCredentials, PowerOptions, Powers
 from flask_mcp.definitions.prompts import compile_completion, compile_prompt
@@ -101,6 +103,36 @@ class Toolkit(Decorators):
             return cls(**{key: value for key, value in fields.items() if key not in _FOR_PEOPLE})
         except (TypeError, ValueError, RecursionError) as error:
             raise ValueError(f"{file}: {error}") from None
+
+    @classmethod
+    def from_openapi(
+        cls,
+        id: str,
+        spec: Mapping[str, Any] | str | os.PathLike[str],
+        *,
+        base_url: str,
+        methods: Collection[str] = ("GET",),
+        include: Collection[str] | None = None,
+        exclude: Collection[str] = (),
+        headers: Mapping[str, str] | None = None,
+        params: Mapping[str, str] | None = None,
+        options: ToolOptions | None = None,
+        **powers: Unpack[PowerOptions],
+    ) -> Self:
+        """Another service's API, from its OpenAPI document or the path of that.
+
+        Every request carries `headers` and `params`, in which `{NAME}` is the caller's secret of
+        that name. Every tool gets `options`.
+        """
+        service = remote.Service(documents.read(spec), base_url, headers or {}, params or {})
+        toolkit = cls(id, **service.with_its_needs(powers))
+        service.check_is_reachable(toolkit._powers)
+        selection, shared = Selection(methods, include, exclude), shared_options(options or {})
+        for operation in remote.compile_tools(service, selection, toolkit._powers, shared):
+            toolkit._add(operation)
+        if not list(toolkit._catalog):
+            raise ValueError(f"{id!r} gets no tools. See methods=, include= and the log.")
+        return toolkit
 
     def _add(self, operation: Operation) -> None:
         self._catalog.add(operation)
