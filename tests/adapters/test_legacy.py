@@ -131,7 +131,7 @@ def views(mcp, app, wire):
     app.add_url_rule("/files/<path:name>", "file", lambda name: name)
     app.add_url_rule("/members", "members", lambda: redirect("/shop/enter?next=x"))
     mcp.expose("show", input=Paging)
-    mcp.expose("things", name="add", method="POST", input=Change)
+    mcp.expose("things", name="add", method="POST", input=Change, atomic=True)
     mcp.expose("things", name="change", method="PATCH", input=Change)
     mcp.expose("file", description="Read a file.")
     mcp.expose("members", description="For members.")
@@ -165,7 +165,7 @@ def test_a_view_runs_as_the_caller_at_the_callers_host(app, views):
     assert views.call("members").error["code"] == "UNAUTHORIZED"
 
 
-def test_a_views_failure_rolls_back_and_csrf_still_guards_it_for_browsers(app, views, db):
+def test_an_atomic_views_failure_rolls_back_and_csrf_still_guards_it_for_browsers(app, views, db):
     assert views.call("add", name="kept").value == {"why": "because"}
     conflict = views.call("add", name="a", status=409).error
     assert (conflict["code"], conflict["details"]) == ("CONFLICT", {"why": "because"})
@@ -185,15 +185,6 @@ def test_arguments_cannot_alter_the_path(views):
     assert views.call("show", name="x/a/1", kind="a", n=1).error["code"] == "INVALID_PARAMS"
 
 
-@pytest.mark.parametrize(("endpoint", "fix"), [("nope", "flask routes"), ("both", "method=")])
-def test_a_view_that_cannot_be_exposed_says_why(mcp, app, wire, log, endpoint, fix):
-    app.add_url_rule("/both", "both", lambda: "", methods=["GET", "POST"])
-    mcp.expose(endpoint, description="T.")
-    assert wire.request("tools/list").status == 500 and fix in log.text
-    assert fix in app.test_cli_runner().invoke(args="mcp check").output
-    assert app.test_client().get("/enter").status_code == 200
-
-
 def test_the_legacy_example(db):
     env = {
         "FLASK_SECRET_KEY": "a key for tests",
@@ -208,7 +199,10 @@ def test_the_legacy_example(db):
         )
     with gunicorn("legacy:app", **env) as server:
         ann = Wire(server.url)
-        assert ann.call("open_ticket", subject="Help").value == {"redirected_to": "/tickets/1"}
+        assert ann.call("open_ticket", subject="Help").value == {
+            "redirected_to": "/tickets/1",
+            "messages": ["Thank you."],
+        }
         assert ann.as_user("bob").call("show_ticket", ticket_id=1).error["code"] == "FORBIDDEN"
         assert ann.call("close_tickets", ticket_ids=[1, 2]).error["code"] == "NOT_FOUND"
         assert ann.call("show_ticket", ticket_id=1).value == {

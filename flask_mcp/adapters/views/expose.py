@@ -1,115 +1,143 @@
-"""An existing view as a tool."""
+"""The views that a server is asked to expose. They become tools once an app is there to ask."""
 
 import threading
-import uuid
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 from flask import Flask
-from pydantic import BaseModel, Field, create_model
-from werkzeug import routing
 
-from flask_mcp.adapters.views.subrequest import ViewCall
-from flask_mcp.call.context import Context
-from flask_mcp.definitions.schemas.signatures import read_docstring
+from flask_mcp.adapters.views import forms
+from flask_mcp.adapters.views.frameworks import Documentation, is_a_frameworks_own
+from flask_mcp.adapters.views.routes import methods_of
+from flask_mcp.adapters.views.tool import compile_view
+from flask_mcp.definitions.catalog import Catalog
+from flask_mcp.definitions.openapi.tools import (
+    Selection,
+    checked_method,
+    options_for,
+    shared_options,
+    unique_names,
+)
+from flask_mcp.definitions.operations import Operation
+from flask_mcp.definitions.powers import Powers
 from flask_mcp.definitions.tools import ToolOptions
 
-_HINTS = {
-    "GET": {},
-    "POST": {"readOnlyHint": False},
-    "PATCH": {"readOnlyHint": False, "destructiveHint": True},
-    "PUT": {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": True},
-    "DELETE": {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": True},
-}
-_CONVERTERS: dict[type, Any] = {
-    routing.IntegerConverter: int,
-    routing.FloatConverter: float,
-    routing.UUIDConverter: uuid.UUID,
-}
+Options = Mapping[str, Any]
 
 
-class ExposeOptions(ToolOptions, total=False):
-    method: str
+class ViewOptions(ToolOptions, total=False):
     form: bool
+    error_categories: Collection[str]
 
 
-class ExposedView:
-    """Becomes a tool once an app is there to say what the view is."""
+class ExposeOptions(ViewOptions, total=False):
+    method: str
 
-    def __init__(self, endpoint: str, options: ExposeOptions, tool: Callable[..., Any]) -> None:
-        self._endpoint = endpoint
-        self._options: dict[str, Any] = dict(options)
-        self._method = self._options.pop("method", "").upper()
-        self._as_form = self._options.pop("form", False)
-        self._tool = tool
+
+class ExposedViews:
+    def __init__(self, catalog: Catalog, powers: Powers) -> None:
+        self.problems: list[str] = []
+        """Why each view that is no tool is none."""
+        self.are_declared = True
+        self._catalog = catalog
+        self._powers = powers
+        self._views: list[tuple[str, Options]] = []
+        self._blueprints: list[tuple[str, Selection, Options]] = []
+        self._exposed: set[tuple[str, str]] = set()
         self._lock = threading.Lock()  # never held across a switch, so safe under gevent too
-        self.is_declared = False
 
-    def declare(self, app: Flask) -> None:
-        with self._lock:
-            if not self.is_declared:
-                self._declare(app)
-                self.is_declared = True
+    def add(self, endpoint: str, options: Options) -> None:
+        self._views.append((endpoint, options))
+        self.are_declared = False
 
-    def _declare(self, app: Flask) -> None:
-        rule, method = self._route(app)
-        description, notes = read_docstring(_documented(app.view_functions[self._endpoint], method))
-        rest: type[BaseModel] = self._options.get("input") or BaseModel
-        if not (isinstance(rest, type) and issubclass(rest, BaseModel)):
-            raise TypeError(f"input= of {self._endpoint!r} must be a pydantic model.")
-        fields: dict[str, Any] = {
-            name: (_type_of(converter), Field(description=notes.get(name)))
-            for name, converter in rule._converters.items()
-            if name not in rest.model_fields
-        }
-        model = create_model("Arguments", __base__=rest, **fields)
-        view = ViewCall(self._endpoint, method, frozenset(rule._converters), self._as_form)
-
-        def call_view(ctx: Context, arguments: BaseModel) -> Any:
-            return view(ctx, arguments)
-
-        call_view.__name__, call_view.__doc__ = self._endpoint.replace(".", "_"), description
-        call_view.__annotations__["arguments"] = model
-        self._tool(
-            call_view, **self._options | {"input": model, "annotations": self._hints(method)}
+    def add_blueprint(self, name: str, selection: Selection, options: Options) -> None:
+        self._blueprints.append(
+            (name, selection, shared_options(options, "form", "error_categories"))
         )
+        self.are_declared = False
 
-    def _route(self, app: Flask) -> tuple[routing.Rule, str]:
-        routes = [
-            (rule, method)
-            for rule in app.url_map.iter_rules()
-            for method in (rule.methods or set()) & _HINTS.keys()
-            if rule.endpoint == self._endpoint and self._method in ("", method)
-        ]
-        methods = sorted({method for _, method in routes})
-        if not routes:
-            raise LookupError(
-                f"The app has no {self._method} view {self._endpoint!r}. See `flask routes`."
-            )
-        if len(methods) > 1:
-            raise ValueError(
-                f"{self._endpoint!r} takes {' and '.join(methods)}. Choose with method=."
-            )
-        return max(routes, key=lambda route: len(route[0]._converters))
+    def declare(self, app: Flask, check: Callable[[Operation], None]) -> list[str]:
+        """Compile those that wait, and give the new problems. `check` may refuse a tool."""
+        with self._lock:
+            known, documentation = len(self.problems), Documentation(app)
+            for endpoint, method, options in self._take_waiting(app):
+                with self._reporting(f"The view {endpoint!r}"):
+                    tool = compile_view(app, documentation, self._powers, endpoint, method, options)
+                    check(tool)
+                    self._catalog.add(tool)
+            self.are_declared = True
+            return self.problems[known:]
 
-    def _hints(self, method: str) -> dict[str, Any]:
-        given = self._options.get("annotations") or {}
-        if isinstance(given, BaseModel):
-            given = given.model_dump(by_alias=True, exclude_none=True)
-        return {**(_HINTS[method] if self._options.get("mutating") is not False else {}), **given}
+    def _take_waiting(self, app: Flask) -> Iterator[tuple[str, str, Options]]:
+        """Single views come first, so that a blueprint leaves them as they were declared."""
+        views, blueprints, self._views, self._blueprints = self._views, self._blueprints, [], []
+        for endpoint, given in views:
+            options, method = dict(given), None
+            with self._reporting(f"The view {endpoint!r}"):
+                method = _method(app, endpoint, options.pop("method", None), options)
+            if method is not None:
+                self._exposed.add((endpoint, method))
+                options["name"] = (
+                    options.get("name") or self._names({endpoint: endpoint}, ())[endpoint]
+                )
+                yield endpoint, method, options
+        for name, selection, shared in blueprints:
+            yield from self._of_blueprint(app, name, selection, shared)
+
+    def _of_blueprint(
+        self, app: Flask, blueprint: str, selection: Selection, options: Options
+    ) -> Iterator[tuple[str, str, Options]]:
+        subject = f"The blueprint {blueprint!r}"
+        if blueprint not in app.blueprints:
+            self.problems.append(f"{subject} is not registered. See `flask routes`.")
+            return
+        taken = self._catalog.by_kind["tool"]
+        wanted = dict(_tool_names(app, blueprint, taken))
+        names, count = self._names(wanted, taken), 0
+        for key, name in names.items():
+            endpoint, method = key.rsplit(" ", 1)
+            if selection.takes(method, endpoint, endpoint.removeprefix(f"{blueprint}."), name):
+                count += 1
+                if (endpoint, method) not in self._exposed:
+                    self._exposed.add((endpoint, method))
+                    yield endpoint, method, options_for(method, options) | {"name": name}
+        self.problems += [f"{subject}: {each}" for each in selection.mistakes()]
+        if not count:
+            self.problems.append(f"{subject} has no view to expose. See methods= and include=.")
+
+    def _names(self, wanted: dict[str, str], taken: Collection[str]) -> dict[str, str]:
+        return unique_names(wanted, taken, 64 - len(self._powers.prefix))
+
+    @contextmanager
+    def _reporting(self, subject: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # The app's own schemas and fields may raise anything.
+            is_worded = type(error) in (ValueError, TypeError, LookupError)
+            self.problems.append(f"{subject} is not exposed. {error if is_worded else repr(error)}")
 
 
-def _documented(view: Any, method: str) -> Any:
-    """A class-based view has a docstring for each method."""
-    handler = getattr(getattr(view, "view_class", None), method.lower(), None)
-    return handler if handler is not None and handler.__doc__ else view
+def _method(app: Flask, endpoint: str, given: str | None, options: Options) -> str:
+    methods = methods_of(app, endpoint)
+    if given:
+        methods = [each for each in methods if each == checked_method(given)]
+    elif len(methods) > 1 and (options.get("form") or forms.is_form_class(options.get("input"))):
+        methods = [each for each in methods if each != "GET"]  # which only shows the form
+    if not methods:
+        which = f"{given.upper()} view" if given else "view"
+        raise LookupError(f"The app has no such {which}. See `flask routes`.")
+    if len(methods) > 1:
+        raise ValueError(f"It takes {' and '.join(methods)}. Choose with method=.")
+    return methods[0]
 
 
-def _type_of(converter: Any) -> Any:
-    if isinstance(converter, routing.AnyConverter):
-        return Literal[tuple(sorted(converter.items))]
-    kind = next((kind for base, kind in _CONVERTERS.items() if isinstance(converter, base)), str)
-    if kind in (int, float):
-        lowest = 0 if converter.min is None and not converter.signed else converter.min
-        return Annotated[kind, Field(ge=lowest, le=converter.max)]
-    return kind
+def _tool_names(app: Flask, blueprint: str, taken: Collection[str]) -> Iterator[tuple[str, str]]:
+    """For all of its views, so that a name does not depend on which others are chosen."""
+    for endpoint in app.view_functions:
+        if endpoint.startswith(f"{blueprint}.") and not is_a_frameworks_own(app, endpoint):
+            methods, is_free = methods_of(app, endpoint), endpoint.replace(".", "_") not in taken
+            for method in methods:
+                is_plain = is_free and (method == "GET" or len(methods) == 1)
+                name = endpoint if is_plain else f"{endpoint}_{method.lower()}"
+                yield f"{endpoint} {method}", name

@@ -1,168 +1,130 @@
 """Call a view from a tool: as the caller, through the app's own hooks and decorators."""
 
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Collection
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any
-from urllib.parse import unquote, urlencode, urlsplit
+from urllib.parse import urlencode
+from weakref import WeakKeyDictionary
 
-from flask import Flask, Response, current_app, g, request
-from pydantic import BaseModel
-from werkzeug.exceptions import HTTPException
-from werkzeug.routing import BuildError
+from flask import Flask
 
-from flask_mcp.adapters import host
-from flask_mcp.call.context import Context
-from flask_mcp.call.failures import http_error
-from flask_mcp.definitions.schemas.arguments import invalid
-from flask_mcp.definitions.values.encoding import decode, encode
-from flask_mcp.definitions.values.results import ToolResult
+from flask_mcp.adapters import compat, host
+from flask_mcp.adapters.views import observation, outcomes
+from flask_mcp.adapters.views.observation import Observation
+from flask_mcp.adapters.views.routes import Address, Routes
+from flask_mcp.call.state import Call
+from flask_mcp.definitions.openapi import requests
+from flask_mcp.definitions.openapi.answers import Answer
+from flask_mcp.definitions.openapi.inputs import Inputs
+from flask_mcp.services.database.work import UnitOfWork
 
 EXPOSED_CALLER = "flask_mcp.exposed_caller"
 
-_MAX_ERROR_TEXT = 2000
-# The headers of the MCP request that are about that request, and not about its caller.
+# What is about the MCP request itself, and not about its caller.
 _NOT_PASSED_ON = (
-    "HTTP_MCP_",
-    "HTTP_IF_",
-    "HTTP_ACCEPT",
-    "HTTP_CONTENT_",
-    "HTTP_COOKIE",
-    "HTTP_RANGE",
+    *(
+        "HTTP_MCP_",
+        "HTTP_IF_",
+        "HTTP_ACCEPT_ENCODING",
+        "HTTP_CONTENT_",
+        "HTTP_COOKIE",
+        "HTTP_RANGE",
+    ),
+    *("HTTP_TRANSFER_", "HTTP_ORIGIN", "werkzeug.", "flask_mcp.", "RAW_URI", "REQUEST_URI"),
 )
-_NOR_THESE = ("HTTP_TRANSFER_", "HTTP_ORIGIN", "werkzeug.", "flask_mcp.", "RAW_URI", "REQUEST_URI")
 
 
-@dataclass(frozen=True)
+@dataclass
 class ViewCall:
     endpoint: str
     method: str
-    variables: frozenset[str]
-    as_form: bool
+    inputs: Inputs
+    error_categories: Collection[str]
+    _routes: WeakKeyDictionary[Flask, Routes] = field(default_factory=WeakKeyDictionary)
 
-    def __call__(self, ctx: Context, arguments: BaseModel) -> Any:
-        app: Flask = current_app._get_current_object()  # type: ignore[attr-defined]
-        values = {name: getattr(arguments, name) for name in self.variables}
-        rest = self._rest(arguments)
-        environ = self._environ(self._path(app, values), rest)
-        scope, base_url = ctx._call.requester, request.url_root
-        environ[EXPOSED_CALLER] = scope.caller
-        with app.app_context(), app.request_context(environ) as context:
-            host.ignore_cookies(app, context)
-            host.show_caller(app, g, scope)
-            host.pass_csrf(app, g, environ, base_url)
-            with closing(app.full_dispatch_request()) as response:
-                return _outcome(app, response)
-
-    def _rest(self, arguments: BaseModel) -> dict[str, Any]:
-        # A PATCH changes only what it names. The others get the defaults that the schema promises.
-        unset = type(arguments).model_fields.keys() - arguments.model_fields_set
-        left_out = {n for n in unset if self.method == "PATCH" or getattr(arguments, n) is None}
-        return arguments.model_dump(
-            mode="json", by_alias=True, exclude={*self.variables, *left_out}
-        )
-
-    def _path(self, app: Flask, values: dict[str, Any]) -> str:
-        """Build the view's path, and see that it leads back to that view with those values."""
-        adapter: Any = app.create_url_adapter(request._get_current_object())  # type: ignore[attr-defined]
+    def __call__(self, call: Call, arguments: dict[str, Any]) -> Answer:
+        """The answer of a view that succeeded."""
+        app, outer = compat.app_context().app, compat.request_context()
+        sent = requests.build(self.inputs, arguments)
+        address = self._routes_in(app).address(sent.path, outer.url_adapter)
+        environ = self._environ(outer.request.environ, address, sent)
+        environ[EXPOSED_CALLER] = call.requester.caller
+        work, body = call.work, _Body(call.work)
+        # A page shrinks as it becomes text, so a tool's lower limit is only held against that.
+        limit = max(call.runtime.settings.max_result_size, call.operation.max_result_size or 0)
+        seen = Observation(body.start, call.deadline, limit)
+        with work.visit.kept_open() if work.rules.read_only else nullcontext(), seen.watching():
+            answer = self._dispatch(app, environ, address, call, seen)
+        answer.messages = [text for _, text in seen.flashes]
+        if not seen.has_run:
+            work.has_kept_writes = False  # They were the hooks'.
         try:
-            url = adapter.build(self.endpoint, values, self.method, append_unknown=False)
-            path = unquote(urlsplit(url).path).removeprefix(request.root_path)
-            endpoint, matched = adapter.match(path, self.method)
-            rebuilt = adapter.build(endpoint, matched, self.method, append_unknown=False)
-        except (BuildError, HTTPException, ValueError):
-            endpoint = None
-        is_same = (
-            endpoint == self.endpoint and rebuilt == url and not {".", ".."} & {*path.split("/")}
-        )
-        if not is_same or any(
-            isinstance(matched.get(k), str) and matched[k] != str(v) for k, v in values.items()
-        ):
-            raise invalid(
-                "arguments", [((name,), "Not valid in this view's path") for name in values]
-            )
-        return path
+            had_input = self.method != "GET" or bool(sent.query)
+            outcomes.check(app, answer, seen, self.error_categories, had_input=had_input)
+        finally:
+            seen.error = None  # Its traceback holds `seen`, which would be a cycle.
+        if seen.flashes and body.saved_nothing():
+            outcomes.check_warnings(answer, seen)
+        return answer
 
-    def _environ(self, path: str, rest: dict[str, Any]) -> dict[str, Any]:
-        in_query, body, kind = self.method in ("GET", "DELETE"), b"", ""
-        if not in_query and self.as_form:
-            body, kind = _urlencoded(rest).encode(), "application/x-www-form-urlencoded"
-        elif not in_query:
-            body, kind = encode(rest), "application/json"
-        environ = {
-            k: v
-            for k, v in request.environ.items()
-            if not k.startswith(_NOT_PASSED_ON + _NOR_THESE)
-        }
+    def _dispatch(
+        self, app: Flask, environ: dict[str, Any], address: Address, call: Call, seen: Observation
+    ) -> Answer:
+        session = type(compat.session_of(compat.request_context()))()  # empty, and never saved
+        with compat.fresh_request(app, environ, session) as context:
+            request, g = context.request, compat.app_context().g
+            address.check(request)
+            seen.request = request
+            host.show_caller(app, g, call.requester)
+            host.pass_csrf(app, g, request)
+            with closing(compat.full_dispatch(app, context)) as response:
+                body = seen.read(response)
+            headers = {name.lower(): value for name, value in response.headers}
+        return Answer(response.status_code, headers, body, lambda: request.base_url)
+
+    def _routes_in(self, app: Flask) -> Routes:
+        """One server may be set up in several apps."""
+        if app not in self._routes:
+            observation.prepare(app)
+            self._routes[app] = Routes(app, self.endpoint, self.method)
+        return self._routes[app]
+
+    def _environ(
+        self, outer: dict[str, Any], address: Address, sent: requests.Request
+    ) -> dict[str, Any]:
+        environ = {"HTTP_" + k.upper().replace("-", "_"): v for k, v in sent.headers.items()}
+        # The caller's headers win, as a proxy may have set them.
+        environ |= {k: v for k, v in outer.items() if not k.startswith(_NOT_PASSED_ON)}
+        if address.host is not None:
+            environ["HTTP_HOST"] = address.host
         return environ | {
             "REQUEST_METHOD": self.method,
-            "PATH_INFO": path.encode().decode("latin-1"),
-            "QUERY_STRING": _urlencoded(rest) if in_query else "",
-            "CONTENT_TYPE": kind,
-            "CONTENT_LENGTH": str(len(body)),
+            "PATH_INFO": address.path.encode().decode("latin-1"),
+            "QUERY_STRING": urlencode(sent.query) if sent.query else "",
+            "CONTENT_TYPE": sent.content_type,
+            "CONTENT_LENGTH": str(len(sent.body)),
             "HTTP_ACCEPT": "application/json, */*;q=0.1",
-            "wsgi.input": BytesIO(body),
+            "wsgi.input": BytesIO(sent.body),
         }
 
 
-def _urlencoded(fields: dict[str, Any]) -> str:
-    pairs = [
-        (name, item if isinstance(item, str) else encode(item).decode())
-        for name, value in fields.items()
-        for item in (value if isinstance(value, list) else [value])
-        if item is not None
-    ]
-    return urlencode(pairs)
+class _Body:
+    """Tells the view's own work in the database from that of the hooks before it."""
 
+    def __init__(self, work: UnitOfWork) -> None:
+        self._work = work
+        self._earlier_writes = 0
 
-def _outcome(app: Flask, response: Response) -> Any:
-    status = response.status_code
-    response.direct_passthrough = False
-    if status >= 500:
-        raise RuntimeError(f"The view answered HTTP {status}.")
-    if status >= 400:
-        if response.is_json:
-            raise http_error(status, None, response.get_json(silent=True))
-        is_plain = response.mimetype == "text/plain"
-        raise http_error(
-            status, response.get_data(as_text=True)[:_MAX_ERROR_TEXT] if is_plain else None
-        )
-    if status >= 300:
-        return _redirect(app, response.location or "")
-    if response.is_json and response.get_data():
-        return decode(response.get_data())
-    return _as_content(response)
+    def start(self) -> AbstractContextManager[None]:
+        work = self._work
+        work.has_kept_writes = False  # A "last seen" is no reason not to try again.
+        self._earlier_writes = work.writing_statements
+        return work.joined_for_a_while() if work.rules.read_only else nullcontext()
 
-
-def _redirect(app: Flask, location: str) -> Any:
-    """After a form, a redirect means success. To the login page, it means a refusal."""
-    if _is_login_page(app, location):
-        raise http_error(401, "This view wants a login that the caller does not have.")
-    return {"redirected_to": location}
-
-
-def _is_login_page(app: Flask, location: str) -> bool:
-    path, manager = urlsplit(location).path, getattr(app, "login_manager", None)
-    views = {manager.login_view, *manager.blueprint_login_views.values()} if manager else set()
-    try:
-        adapter: Any = app.create_url_adapter(request._get_current_object())  # type: ignore[attr-defined]
-        endpoint = adapter.match(path.removeprefix(request.root_path), "GET")[0]
-    except HTTPException:
-        endpoint = ""
-    names = {endpoint.rpartition(".")[2], *path.lower().split("/")}
-    words = {name.replace("-", "").replace("_", "") for name in names}
-    return bool({endpoint, path, location.partition("?")[0]} & views or words & {"login", "signin"})
-
-
-def _as_content(response: Response) -> Any:
-    data, kind = response.get_data(), response.mimetype or "application/octet-stream"
-    if not data:
-        return "Done."
-    if kind.startswith("text/") or kind.endswith("xml"):
-        return data.decode(response.mimetype_params.get("charset", "utf-8"))
-    if kind.startswith(("image/", "audio/")):
-        return ToolResult(
-            content=[{"type": kind.partition("/")[0], "data": data, "mimeType": kind}]
-        )
-    resource = {"uri": request.url, "mimeType": kind, "blob": data}
-    return ToolResult(content=[{"type": "resource", "resource": resource}])
+    def saved_nothing(self) -> bool:
+        """Without an ORM, the app has connections of its own, and nobody can tell."""
+        work = self._work
+        has_written = work.has_kept_writes or work.writing_statements > self._earlier_writes
+        return bool(work.links) and not has_written
