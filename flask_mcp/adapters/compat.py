@@ -22,10 +22,12 @@ request_context = app_context if _HAS_ONE_CONTEXT else _getter(flask.globals.req
 
 
 @contextmanager
-def fresh_request(app: Flask, environ: dict[str, Any]) -> Iterator[Any]:
+def fresh_request(app: Flask, environ: dict[str, Any], session: Any = None) -> Iterator[Any]:
     """Enter a request with a `g` and a teardown of its own, also from inside another one."""
     own_g = nullcontext() if _HAS_ONE_CONTEXT else app.app_context()
-    with own_g, app.request_context(environ) as context:
+    context = app.request_context(environ)
+    replace_session(context, session)  # The app opens one only if there is none.
+    with own_g, context:
         yield context
 
 

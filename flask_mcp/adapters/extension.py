@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import httpx2
@@ -12,11 +12,12 @@ from flask.blueprints import BlueprintSetupState
 from flask_mcp.adapters import mount, pages, responses
 from flask_mcp.adapters.cli import commands
 from flask_mcp.adapters.testing import Answerer, TestClient
-from flask_mcp.adapters.views.expose import ExposedView, ExposeOptions
+from flask_mcp.adapters.views.expose import ExposedViews, ExposeOptions, ViewOptions
 from flask_mcp.call.requester import StandIns
 from flask_mcp.definitions import tasks, toolkits
 from flask_mcp.definitions.metadata import Icons, Meta, checked_icons, checked_meta
 from flask_mcp.definitions.oauth import OAuthServer
+from flask_mcp.definitions.openapi.tools import Selection
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.powers import APP_TOOLKIT, PowerOptions, Powers
 from flask_mcp.definitions.server import (
@@ -93,7 +94,7 @@ class MCP(toolkits.Decorators):
         )
         self._server.catalog.watch(self._add_the_fetch_tool)
         self._dispatcher = Dispatcher(self._server, version, instructions)
-        self._exposed: list[ExposedView] = []
+        self._exposed = ExposedViews(self._server.catalog, self._powers)
         self._server.catalog.watch(pages.Pages(self._server.catalog, self.sdk_server).notice)
         self.blueprint = Blueprint(
             "mcp_" + re.sub(r"\W", "_", name),
@@ -123,7 +124,19 @@ class MCP(toolkits.Decorators):
 
     def expose(self, endpoint: str, **options: Unpack[ExposeOptions]) -> None:
         """Serve one of the app's views as a tool. The view may be added to the app later."""
-        self._exposed.append(ExposedView(endpoint, options, self.tool))
+        self._exposed.add(endpoint, options)
+
+    def expose_blueprint(  # type: ignore[misc]  # Many tools cannot share the option name=.
+        self,
+        name: str,
+        *,
+        methods: Collection[str] = ("GET",),
+        include: Collection[str] | None = None,
+        exclude: Collection[str] = (),
+        **options: Unpack[ViewOptions],
+    ) -> None:
+        """Serve a blueprint's views as tools. `include` and `exclude` are patterns of endpoints."""
+        self._exposed.add_blueprint(name, Selection(methods, include, exclude), options)
 
     def token_loader(self, loader: LoadsToken) -> LoadsToken:
         """`(token) -> user or None`."""

@@ -74,15 +74,16 @@ def exempt_from_csrf(app: Flask, view: Callable[..., Any]) -> None:
         csrf.exempt(view)
 
 
-def pass_csrf(app: Flask, g: Any, environ: dict[str, Any], base_url: str) -> None:
+def pass_csrf(app: Flask, g: Any, request: Any) -> None:
     """Give one internal request a real CSRF token. Its view stays guarded for all others."""
     g.csrf_valid = True
-    if "csrf" in app.extensions and app.secret_key:
+    is_guarded = request.method in app.config.get("WTF_CSRF_METHODS", ())
+    if is_guarded and "csrf" in app.extensions and app.secret_key:
         from flask_wtf.csrf import generate_csrf
 
         for header in app.config["WTF_CSRF_HEADERS"]:
-            environ["HTTP_" + header.upper().replace("-", "_")] = generate_csrf()
-        environ["HTTP_REFERER"] = base_url
+            request.environ["HTTP_" + header.upper().replace("-", "_")] = generate_csrf()
+        request.environ["HTTP_REFERER"] = request.url_root
 
 
 @cache

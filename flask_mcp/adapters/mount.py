@@ -13,7 +13,7 @@ from werkzeug.wrappers import Request
 from flask_mcp.adapters import compat, host, oauth, pages, responses, users
 from flask_mcp.adapters.oauth.authority import Authority
 from flask_mcp.adapters.passage import REPEAT, ErrandRequest, FlaskPassage, Repeat
-from flask_mcp.adapters.views.expose import ExposedView
+from flask_mcp.adapters.views.expose import ExposedViews
 from flask_mcp.adapters.views.subrequest import EXPOSED_CALLER
 from flask_mcp.call.requester import Requester
 from flask_mcp.call.runtime import Runtime
@@ -42,9 +42,7 @@ _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE")
 class Mount:
     """Ties an endpoint to one app: it admits requests in a hook, and answers them in a view."""
 
-    def __init__(
-        self, app: Flask, path: str, endpoint: Endpoint, exposed: list[ExposedView]
-    ) -> None:
+    def __init__(self, app: Flask, path: str, endpoint: Endpoint, exposed: ExposedViews) -> None:
         self.path = path
         self.endpoint = endpoint
         self.runtime = endpoint.runtime
@@ -80,8 +78,11 @@ class Mount:
                     raise ValueError(problem)
 
     def declare_exposed_views(self) -> None:
-        for view in self._exposed:
-            view.declare(self._app)
+        for problem in self._exposed.declare(self._app, self.refuse_if_unworkable):
+            self.runtime.logger.error("%s", problem)
+
+    def problems_with_views(self) -> list[str]:
+        return self._exposed.problems
 
     def caller(self, request: Request) -> Caller:
         """Whose request this is, also in a view of the app's own."""
@@ -96,6 +97,8 @@ class Mount:
 
     def visit(self, context: Any) -> Visit:
         """Look after the app's ORMs until the request ends."""
+        if not self._exposed.are_declared:  # How a request is read depends on its tool.
+            self.declare_exposed_views()
         visit = self.runtime.database.visit()
         if visit.stays:
             _end_with_the_request(self._app, context, visit)
@@ -119,7 +122,7 @@ class Mount:
 
     def answer(self, exchange: Exchange) -> Response:
         request = exchange.request
-        if not self._is_checked or (self._exposed and not self._exposed[-1].is_declared):
+        if not self._is_checked:
             try:
                 self._check()
             except (LookupError, TypeError, ValueError) as error:
@@ -239,7 +242,7 @@ def attach(
     server: ServerDefinition,
     dispatcher: Dispatcher,
     settings: Settings,
-    exposed: list[ExposedView],
+    exposed: ExposedViews,
 ) -> None:
     app: Any = state.app
     path = "/" + path.strip("/")

@@ -1,12 +1,9 @@
 """Any exception as the error that the agent may see."""
 
-import re
-
 from werkzeug.exceptions import HTTPException
-from werkzeug.http import HTTP_STATUS_CODES
 
 from flask_mcp.call.state import Call
-from flask_mcp.definitions.errors import INTERNAL_ERROR, LibraryError, ToolError
+from flask_mcp.definitions.errors import INTERNAL_ERROR, LibraryError, ToolError, http_error
 from flask_mcp.services.database import failures as database
 
 
@@ -16,14 +13,6 @@ def explain(error: Exception, call: Call) -> ToolError:
         return _for_the_agent(_mapped(error, call), error, call)
     except Exception as second:  # a failing error handler, or details that have no JSON form
         return _for_the_agent(INTERNAL_ERROR, second, call)
-
-
-def http_error(status: int, message: str | None = None, details: object = None) -> LibraryError:
-    reason = HTTP_STATUS_CODES.get(status, "Client Error")
-    code = re.sub(r"\W+", "_", reason).upper()
-    return LibraryError(
-        message or reason, code=code, retryable=status in (408, 429), details=details
-    )
 
 
 def _mapped(error: Exception, call: Call) -> ToolError:

@@ -81,7 +81,8 @@ def _surrounded(step: Step, call: Call) -> bytes:
 def _committed(step: Step, call: Call) -> bytes:
     work = call.work
     try:
-        work.join()
+        if call.operation.joins_at_once or not work.rules.read_only:
+            work.join()
         result = step(call)
         work.commit()
     finally:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from mcp_types import CallToolResult, TextContent
+from werkzeug.http import HTTP_STATUS_CODES
 
 from flask_mcp.definitions.values.encoding import encode
 
@@ -99,6 +100,14 @@ def after_a_commit(error: ToolError) -> ToolError:
     )
     told._is_after_a_commit, told.__cause__ = True, error.__cause__
     return told
+
+
+def http_error(status: int, message: str | None = None, details: object = None) -> LibraryError:
+    reason = HTTP_STATUS_CODES.get(status, "Client Error")
+    code = re.sub(r"\W+", "_", reason).upper()
+    return LibraryError(
+        message or reason, code=code, retryable=status in (408, 429), details=details
+    )
 
 
 def timed_out() -> LibraryError:

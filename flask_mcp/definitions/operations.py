@@ -47,6 +47,10 @@ class Operation:
     atomic: bool = True
     demands_atomic: bool = False
     """Whether `atomic=True` was written out, and is not just the default."""
+    joins_at_once: bool = True
+    """If not, a read-only function says for which part of it the rules hold."""
+    route: str | None = None
+    """The HTTP method and path, of a tool that stands for those."""
     isolation: str | None = None
     always_on: bool = False
     stream: bool = False

@@ -42,7 +42,7 @@ def tools(mount: Mount, as_json: bool, **caller: Any) -> None:
     if as_json:
         _print_json({"tools": listed})
         return
-    rows = [
+    rows: list[tuple[str, ...]] = [
         (
             tool["name"],
             "reads" if tool["annotations"]["readOnlyHint"] else "writes",
@@ -50,7 +50,12 @@ def tools(mount: Mount, as_json: bool, **caller: Any) -> None:
         )
         for tool in listed
     ]
-    print_table(("Tool", "Access", "Arguments", "Description"), rows)
+    headings: tuple[str, ...] = ("Tool", "Access", "Arguments", "Description")
+    catalog = mount.runtime.server.catalog.by_kind["tool"]
+    if any(each.route for each in catalog.values()):
+        headings = (*headings[:2], "Route", *headings[2:])
+        rows = [(*row[:2], catalog[row[0]].route or "", *row[2:]) for row in rows]
+    print_table(headings, rows)
 
 
 @click.command()

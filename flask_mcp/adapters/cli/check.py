@@ -24,7 +24,7 @@ from flask_mcp.services.database import migrations
 def check(mount: Mount, gunicorn: str) -> None:
     """Report unset secrets, pending migrations and risky worker settings."""
     runtime = mount.runtime
-    errors = [*_auth(runtime), *mount.problems()]
+    errors = [*_auth(runtime), *mount.problems(), *mount.problems_with_views()]
     errors += mount.authority.problems() if mount.authority else ()
     of_features = (error for each in runtime.features.values() for error in each.errors())
     errors += list(_pending(runtime)) or of_features

@@ -70,6 +70,7 @@ class Transaction:
     was_asked_to_commit = False
     may_have_written = False
     """Since the last real commit."""
+    writing_statements = 0
 
     on_write: Callable[[], None] | None = None
 
@@ -344,6 +345,7 @@ class Transaction:
         self._has_run = True
         if may_write and not self.rules.read_only:
             self._has_changed = self.may_have_written = driver.has_writes_at_stake = True
+            self.writing_statements += 1
             if self.on_write is not None:
                 self.on_write()
         try:

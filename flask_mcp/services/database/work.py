@@ -1,7 +1,7 @@
 """All that one call does to databases, and what waits for its commit."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -77,6 +77,10 @@ class UnitOfWork(Observer):
         return self._links or ()
 
     @property
+    def writing_statements(self) -> int:
+        return sum(each.writing_statements for each in self._transactions)
+
+    @property
     def records(self) -> Transaction:
         """Where the library's own rows go: with the tool's writes, if they can."""
         if self._records is None:
@@ -108,6 +112,21 @@ class UnitOfWork(Observer):
                 link.join()
         return self._links
 
+    @contextmanager
+    def joined_for_a_while(self) -> Iterator[None]:
+        """For a read-only call. Before and after the block, the app's ORMs are the app's."""
+        try:
+            self.join()
+            yield
+        except Exception:
+            with suppress(Exception):  # As after a success, what the hooks have set stays.
+                self.commit()
+            raise
+        else:
+            self.commit()
+        finally:
+            self.close()
+
     def enlist(self, source: Source, *, on_begin: bool = True) -> Transaction:
         rules = self.rules if on_begin else self.rules._replace(on_begin=())
         transaction = Transaction(source, rules, self)
@@ -128,10 +147,12 @@ class UnitOfWork(Observer):
     def flush(self) -> None:
         """The tool has returned. Write what is pending, so that new rows have ids to encode."""
         self._settle()
-        for link in self._links or ():
+        for link in () if self._has_ended else self._links or ():
             link.flush()
 
     def commit(self) -> None:
+        if self._has_ended and self.rules.read_only:
+            return
         if not (self._transactions or self._links or self._tentative or self._due):
             self.rules.deadline.check()  # Most small calls end here.
             self.is_settling = self.has_committed = True

@@ -1,7 +1,8 @@
 """One module for each ORM. Nothing else imports one, and each is imported when met."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, Protocol
 
 from flask_mcp.definitions.settings import Settings
@@ -45,6 +46,9 @@ class Stay(Protocol):
         """
 
     def can_change_threads(self) -> bool: ...
+
+    def kept_open(self) -> AbstractContextManager[object]:
+        """Keep the teardown of a request inside this one from closing what this one still needs."""
 
     def link(self, work: "UnitOfWork") -> "Link": ...
 
@@ -90,6 +94,13 @@ class Visit:
     def can_be_handed_over(self, captured: list[object]) -> bool:
         """Whether another thread would find all as it was when it was captured."""
         return self.capture() == captured and all(each.can_change_threads() for each in self.stays)
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for stay in self.stays:
+                stack.enter_context(stay.kept_open())
+            yield
 
     def end(self) -> None:
         while self.stays:

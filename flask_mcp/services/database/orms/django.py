@@ -1,7 +1,7 @@
 """Django's ORM. All use of Django's private names is here."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -71,6 +71,9 @@ class DjangoStay:
 
     def can_change_threads(self) -> bool:
         return True
+
+    def kept_open(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def link(self, work: UnitOfWork) -> "DjangoLink":
         return DjangoLink(self, work)

@@ -1,6 +1,7 @@
 """SQLAlchemy's scoped sessions, Flask-SQLAlchemy's among them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -119,6 +120,14 @@ class SessionStay:
         """Before 2.0, SQLAlchemy opens a SQLite file for one thread and one use."""
         pools = [each.pool for each in self.orm.engines(self.session) if each.name == "sqlite"]
         return not (self.session.in_transaction() and NullPool in map(type, pools))
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        self.session.close = self.session.rollback
+        try:
+            yield
+        finally:
+            del self.session.close
 
     def link(self, work: UnitOfWork) -> SessionLink:
         return SessionLink(self.orm, self.session, work)
