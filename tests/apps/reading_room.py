@@ -1,4 +1,4 @@
-"""The library example, with a command that processes files from a folder instead of the web."""
+"""The library example, with files from a folder instead of the web."""
 
 import json
 import os
@@ -8,7 +8,15 @@ import httpx2
 from flask import Flask
 from library import serve
 
+from flask_mcp.services.egress import network
 from tests.support.users import load_user
+
+
+def read(request):
+    return httpx2.Response(200, content=Path(os.environ["FILES"] + request.url.path).read_bytes())
+
+
+network.CheckedTransport = lambda internal: httpx2.MockTransport(read)
 
 app = Flask(__name__)
 app.config.from_prefixed_env()
@@ -17,9 +25,4 @@ mcp = serve(app, load_user)
 
 @app.cli.command()
 def process():
-    def read(request):
-        return httpx2.Response(
-            200, content=Path(os.environ["FILES"] + request.url.path).read_bytes()
-        )
-
-    print(json.dumps(mcp.process_knowledge(transport=httpx2.MockTransport(read))))
+    print(json.dumps(mcp.process_knowledge()))

@@ -8,7 +8,10 @@ import signal
 import subprocess
 import sys
 import threading
+import unicodedata
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from datetime import date
 from types import SimpleNamespace
 
 import httpx2
@@ -18,7 +21,13 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from flask_mcp import Context, ToolError, Toolkit
+from flask_mcp.definitions.values.encoding import digest
+from flask_mcp.features.knowledge import models, postings, saving, tables
+from flask_mcp.features.knowledge.documents import Owner
+from flask_mcp.features.knowledge.embeddings import Embeddings
 from flask_mcp.features.knowledge.passages import PASSAGE_LENGTH, split
+from flask_mcp.features.knowledge.reading import Reader
+from flask_mcp.features.knowledge.terms import terms_of
 from flask_mcp.services.egress import network
 from tests.support.files import pdf, speech
 from tests.support.processes import environment, eventually, flask, gunicorn
@@ -37,12 +46,21 @@ NOTES = [
 
 
 def random_vectors(texts):
-    return [[each.gauss() for _ in range(16)] for each in map(random.Random, texts)]
+    """All are close together, as a model's are for texts that it does not understand."""
+    return [[each.gauss(1, 0.3) for _ in range(16)] for each in map(random.Random, texts)]
+
+
+@pytest.fixture(scope="module")
+def reader():
+    with Reader("unused") as one:
+        yield one
 
 
 @pytest.fixture
-def base(mcp, serve, db, driver, request):
+def base(mcp, serve, db, driver, request, reader, monkeypatch):
     """Runs a function of `ctx.knowledge` in one of four toolkits."""
+    # Starting a reader takes seconds, so these tests share one.
+    monkeypatch.setattr("flask_mcp.features.knowledge.base.Reader", lambda _: nullcontext(reader))
     scopes = {"notes": BOTH, "videos": BOTH, "reader": BOTH[:1], "writer": BOTH[1:], "none": []}
     held = threading.local()
     for id, declared in scopes.items():
@@ -56,7 +74,8 @@ def base(mcp, serve, db, driver, request):
     if getattr(request, "param", None) == "random":
         mcp.embedder("random")(random_vectors)
     url = db.url_for(driver)
-    wire = serve(mcp, database_url=url, upgrade=True, knowledge_max_file_size=10_000, timeout=120)
+    settings = {"knowledge_max_file_size": 10_000, "knowledge_background": False, "timeout": 120}
+    wire = serve(mcp, database_url=url, upgrade=True, **settings)
 
     def attempt(body, user="ann", kit="notes"):
         held.body = body
@@ -74,6 +93,8 @@ def base(mcp, serve, db, driver, request):
         run=run,
         cli=lambda *words, **options: wire.cli("knowledge", *words, **options),
         process=process,
+        upgrade=lambda: wire.cli("db", "upgrade"),
+        listed=lambda **options: run(lambda k: k.list_documents(**options))["items"],
         save=lambda documents, **who: run(lambda knowledge: knowledge.ingest(documents), **who),
         find=lambda query, user="ann", **options: run(
             lambda k: k.search(query, **options), user=user
@@ -82,6 +103,9 @@ def base(mcp, serve, db, driver, request):
 
 
 with_random_vectors = pytest.mark.parametrize("base", ["random"], indirect=True)
+
+
+with_both_drivers = pytest.mark.parametrize("driver", ["psycopg2", "psycopg"])
 
 
 def titles(hits):
@@ -94,13 +118,16 @@ def test_a_paraphrase_and_an_exact_number_are_both_found(base):
         for n in range(60)
     ]
     filler = "Nothing of note happened in the committee on that day. " * 200
-    assert base.save(
-        [
-            *NOTES,
-            *orders,
-            {"title": "Minutes", "text": f"{filler}\n\nThe roof leaks when it rains."},
-        ]
-    ) == {"ingested": 64}
+    assert (
+        base.save(
+            [
+                *NOTES,
+                *orders,
+                {"title": "Minutes", "text": f"{filler}\n\nThe roof leaks when it rains."},
+            ]
+        )["ingested"]
+        == 64
+    )
     assert titles(base.find("a young dog destroys the sofa"))[0] == "Pets"
     for query in ("ORD-48237", "48237", "what is the state of my order ord-48237?"):
         assert titles(base.find(query))[0] == "Order 37"
@@ -109,6 +136,169 @@ def test_a_paraphrase_and_an_exact_number_are_both_found(base):
     assert len(others) == 9 and hit["score"] > others[0]["score"]
     assert base.run(lambda k: k.get_document(hit["document_id"]).text).startswith(filler.strip())
     assert base.find("'; DROP TABLE x; -- & | ! \0") and base.find("the")
+
+
+def test_words_are_found_in_any_form_and_script(base):
+    notes = {
+        "Tax": "Filed the tax return, and the refund should come in May.",
+        "Japanese": "ご注文番号A7731の商品を発送しました。",
+        "Other order": "ご注文番号B2208の商品を発送しました。",
+        "Letter": "Ein Brief von Herrn Müller aus der Hauptstraße.",
+        "Thai": "ฉันชอบกินข้าวผัดมาก",
+        "Russian": "Мы подписали договоры аренды.",
+        **{f"Diary {n}": f"In 2024 we went hiking on day {n}." for n in range(8)},
+    }
+    documents = [{"title": title, "text": text} for title, text in notes.items()]
+    base.save([*documents, {"title": "Poem", "text": "Roses are red.", "author": "Okonkwo"}])
+    for query, title in {
+        "tax return refund 2024": "Tax",
+        "a7731": "Japanese",
+        "MULLER": "Letter",
+        "hauptstrasse": "Letter",
+        "ข้าวผัด": "Thai",
+        "договор": "Russian",
+        "okonkwo": "Poem",
+    }.items():
+        assert titles(base.find(query))[0] == title
+
+
+def test_terms_do_not_depend_on_case_or_unicode_form():
+    @given(st.text(st.sampled_from("aZéÖßñç ǆﬁ-1\uff12한국がカ東й"), max_size=30))
+    def check(text):
+        forms = [unicodedata.normalize(form, text) for form in ("NFD", "NFKC")]
+        assert all(list(terms_of(each)) == list(terms_of(text)) for each in (*forms, text.upper()))
+
+    check()
+
+
+def test_a_passage_fits_the_window_of_the_model(base, db):
+    base.save([{"title": "Chinese", "text": "我们明天去北京开会。" * 75 + "熊猫"}])
+    model = models.load("Xenova/all-MiniLM-L6-v2")
+    passages = [text for (text,) in db("SELECT text FROM flask_mcp_passages ORDER BY id")]
+    assert len(passages) > 1 and all(map(model.reads_all_of, passages))
+    assert passages[-1].endswith("熊猫")
+
+
+def test_a_model_gets_its_prefixes_unless_the_stored_vectors_lack_them(monkeypatch):
+    seen = []
+
+    def embed(texts):
+        seen.extend(texts)
+        return [[1.0]]
+
+    model = SimpleNamespace(embed_queries=embed, embed_passages=embed)
+    monkeypatch.setattr(models, "load", lambda name: model)
+    for stored_with in ("passage: ", ""):
+        embeddings = Embeddings("intfloat/multilingual-e5-large").matching(stored_with, 1)
+        embeddings.of_query("a"), embeddings.of_passages(["b"])
+    assert seen == ["query: a", "passage: b", "a", "b"]
+
+
+@with_random_vectors
+@with_both_drivers
+def test_a_base_of_the_first_release_opens_whole(mcp, base, db):
+    db(
+        "DROP TABLE flask_mcp_postings, flask_mcp_passages, flask_mcp_documents, flask_mcp_feeds, "
+        "flask_mcp_embedding_model;"
+        "DELETE FROM flask_mcp_versions WHERE component = 'knowledge' AND version > 1"
+    )
+    for statement in tables.STEPS[0]["postgresql"]:
+        db(statement)
+    db("INSERT INTO flask_mcp_embedding_model VALUES ('random', 16)")
+    documents = [
+        {"title": "Café", "text": "Herr Müller", "author": "Zoë"},
+        {"title": "Page", "text": "A page", "url": "https://x.example/"},
+        {"title": "Talk", "url": "https://x.example/show", "file_url": "https://x.example/1"},
+    ]
+    for each in documents:
+        url, text = each.get("url"), each.get("text")
+        db(
+            "INSERT INTO flask_mcp_documents (tenant, user_id, source, identity, title, url, "
+            "author, text, file_url, capture_only, status) "
+            "VALUES ('', 'ann', 'notes', %s, %s, %s, %s, %s, %s, false, 'ready')",
+            *(digest(None, url, None if url else text), each["title"], url),
+            *(each.get("author"), text, each.get("file_url")),
+        )
+    db(
+        "INSERT INTO flask_mcp_passages (document_id, tenant, user_id, text, words, embedding) "
+        "SELECT id, tenant, user_id, coalesce(text, title), '', array_fill(0.25, '{16}')::halfvec "
+        "FROM flask_mcp_documents"
+    )
+    mcp._server.embedder = ("random", lambda texts: pytest.fail("Embedded again."))
+    assert "knowledge: upgraded to" in base.upgrade().output
+    mcp._server.embedder = ("random", random_vectors)
+    assert [titles(base.find(each))[0] for each in ("muller", "zoe", "talk")] == [
+        *("Café", "Café", "Talk")
+    ]
+    ids = {each["id"] for each in base.listed()}
+    assert set(base.save(documents)["ids"]) == ids and len(base.listed()) == 3
+
+
+@with_random_vectors
+def test_documents_that_differ_all_survive(base):
+    show = {"title": "Episode", "url": "https://x.example/show"}
+    documents = [
+        *({**show, "audio_url": f"https://x.example/{n}.mp3"} for n in range(3)),
+        *({"title": title, "text": "Done."} for title in ("Monday", "Tuesday")),
+        *({"title": "Reply", "text": "Thanks", "author": name} for name in ("Ann", "Bob")),
+    ]
+    saved = base.save(documents)
+    assert len(set(saved["ids"])) == 7 and base.save(documents) == saved
+    assert len(base.listed()) == 7
+
+
+@with_random_vectors
+@with_both_drivers
+def test_lists_filters_ranges_and_deletion(base, db):
+    videos = [
+        {
+            "title": f"Video {day}",
+            "text": "0123456789",
+            "feed": {"key": f"UC{day // 5}", "name": "MKBHD" if day < 5 else "Other"},
+            "published_at": f"2024-03-0{day}",
+        }
+        for day in range(1, 6)
+    ]
+    ids = base.save(videos, kit="videos")["ids"]
+    page = base.run(lambda k: k.list_documents(feed="mkbhd", limit=2))
+    rest = base.run(lambda k: k.list_documents(feed="mkbhd", limit=2, cursor=page["next_cursor"]))
+    assert titles(page["items"] + rest["items"]) == [f"Video {day}" for day in (4, 3, 2, 1)]
+    assert rest["next_cursor"] is None and base.listed(status="failed") == []
+    dated = base.find("video", author="", since="2024-03-02", before=date(2024, 3, 4))
+    assert sorted(titles(dated)) == ["Video 2", "Video 3"]
+    feeds = base.run(lambda k: k.list_feeds(limit=1))
+    more = base.run(lambda k: k.list_feeds(cursor=feeds["next_cursor"]))
+    assert [(f["name"], f["documents"]) for f in feeds["items"] + more["items"]] == [
+        *(("MKBHD", 4), ("Other", 1))
+    ]
+    part = base.run(lambda k: k.get_document(ids[0], start=2, length=3))
+    assert (part["text"], part["text_length"]) == ("234", 10)
+    for name, value in {"cursor": "é", "since": "soon", "limit": 0, "status": "done"}.items():
+        error = base.attempt(lambda k, bad={name: value}: k.list_documents(**bad)).error
+        assert error["code"] == "INVALID_PARAMS" and name in error["message"]
+    assert base.run(lambda k: [k.list_documents().items, k.list_feeds().items], user="bob") == [
+        *([], [])
+    ]
+    for who in ({"kit": "notes"}, {"kit": "videos", "user": "bob"}):
+        assert base.attempt(lambda k: k.delete_document(ids[4]), **who).error["code"] == "NOT_FOUND"
+    base.run(lambda k: k.delete_document(ids[4]), kit="videos")
+    assert len(base.listed()) == 4 and len(base.run(lambda k: k.list_feeds())["items"]) == 1
+    assert db.value("SELECT count(DISTINCT passage_id) FROM flask_mcp_postings") == 4
+
+
+@with_random_vectors
+def test_rarity_is_judged_by_the_users_own_documents(base):
+    base.save(({"title": "t", "text": f"apple {n}"} for n in range(600)), user="bob")
+    base.save([{"title": "t", "text": "pear"}])
+
+    def statistics(knowledge):
+        words = postings.WordQuery(knowledge._shelf.db, Owner("", "bob"), "apple")
+        mine = postings.WordQuery(knowledge._shelf.db, Owner("", "ann"), "apple")
+        return words.passages, words.full_match, mine.passages, mine.full_match
+
+    bobs_passages, for_bob, anns_passages, for_ann = base.run(statistics)
+    assert bobs_passages == pytest.approx(600, rel=0.05) and anns_passages == 1
+    assert for_bob < 0.01 < 1 < for_ann
 
 
 @with_random_vectors
@@ -149,7 +339,7 @@ def test_duplicates_are_updated_within_their_toolkit_and_feed(base):
     base.save([page("other toolkit")], kit="videos")
     base.save(
         [
-            {"title": "old", "text": "same\nwords"},
+            {"title": "new", "text": "same\nwords"},
             {"title": "new", "text": "\ufeffsame\r\nwords\r\n", "author": "Ann"},
         ]
     )
@@ -194,10 +384,13 @@ def test_neither_other_users_nor_filters_nor_one_long_document_starve_the_result
         [{"title": "few", "text": f"mine {n}", "author": "rare"} for n in range(20)], user="bob"
     )
     base.save([{"title": "long", "text": "the same again. " * 100_000}, *NOTES])
+    assert base.process(None)["ready"] == 1
     db("ANALYZE")
     assert titles(base.find("anything", "bob", author="rare", limit=30)) == ["few"] * 20
     assert len(base.find("anything", "bob", limit=30)) == 30
-    assert sorted(titles(base.find("anything"))) == ["Money", "Pets", "Travel", "long"]
+    assert titles(base.find("text 2345", "bob"))[0] == "crowd"
+    assert base.find("text 2345", "bob")[0]["passage"] == "text 2345"
+    assert sorted(titles(base.find("the same"))) == ["Money", "Pets", "Travel", "long"]
 
 
 def test_passages_cover_any_text():
@@ -237,7 +430,7 @@ FILES = {
     "/kept.pdf": httpx2.Response(200, content=b"never read"),
     "/corrupt.pdf": httpx2.Response(200, content=b"%PDF-1.4 and then nothing"),
     "/huge.pdf": httpx2.Response(200, content=bytes(10_001)),
-    "/photo.png": httpx2.Response(200, content=b"png"),
+    "/photo.png": httpx2.Response(200, content=bytes(range(256))),
     "/gone": httpx2.Response(404),
     "/busy": httpx2.Response(503),
 }
@@ -279,12 +472,66 @@ def test_each_file_has_its_own_outcome(base):
     }.items():
         assert saved[path]["status"] == "failed" and cause in saved[path]["error"]
     assert titles(base.find("heating"))[0] == "/a.pdf"
-    assert [base.process(lambda request: FILES["/busy"])["failed"] for _ in range(4)] == [
-        0,
-        0,
-        0,
-        1,
-    ]
+
+
+@with_random_vectors
+@with_both_drivers
+def test_a_capture_is_read_from_its_stored_bytes_and_hits_have_pages(base):
+    file, report = pdf("Intro", "", "The boiler is broken."), "https://files.example/report"
+    (id,) = base.save([{"title": "R", "file_url": report, "capture_only": True}])["ids"]
+    assert base.find("R")[0]["status"] == "pending"
+    assert base.attempt(lambda k: k.get_file(id)).error["code"] == "NOT_FOUND"
+    base.process(lambda request: httpx2.Response(200, content=file))
+    for expired in (httpx2.Response(200, text="This link has expired."), httpx2.Response(403)):
+        base.save([{"title": "R", "file_url": report}])
+        assert base.process(lambda request, answer=expired: answer)["ready"] == 1
+        (hit,) = base.find("boiler")
+        assert (hit["passage"], hit["page"], hit["status"]) == ("The boiler is broken.", 3, "ready")
+    warning = base.listed()[0]["warning"]
+    assert "may be scans: 2." in warning and "stored copy" in warning
+    assert base.run(lambda k: k.get_file(id).content == file)
+    assert base.attempt(lambda k: k.get_file(id), user="bob").error["code"] == "NOT_FOUND"
+
+
+@with_random_vectors
+def test_an_outage_is_not_the_documents_fault(mcp, base, db, log):
+    base.save([{"title": "a", "file_url": f"https://files.example/{n}.txt"} for n in range(2)])
+    waiting, fetched = {"ready": 0, "failed": 0, "pending": 2}, []
+
+    def no_network(request):
+        raise httpx2.ConnectError("down")
+
+    def fetch(request):
+        fetched.append(request)
+        return httpx2.Response(200, text="words")
+
+    def no_embedder(texts):
+        raise RuntimeError("key sk-1 was refused")
+
+    assert [base.process(no_network) for _ in range(6)] == [waiting] * 6
+    mcp._server.embedder = ("random", no_embedder)
+    assert [base.process(fetch) for _ in range(6)] == [waiting] * 6
+    mcp._server.embedder = ("random", lambda texts: [[1.0] for _ in texts])
+    assert base.process(fetch) == waiting and "1 dimensions, not 16" in log.text
+    assert "sk-1" in log.text and "sk-1" not in base.listed()[0]["error"]
+    mcp._server.embedder = ("random", random_vectors)
+    assert base.process(fetch)["ready"] == len(fetched) == 2
+    base.save([{"title": "gone", "file_url": "https://files.example/gone"}])
+    db("UPDATE flask_mcp_documents SET failing_since = now() - interval '8 days'")
+    assert base.process(no_network)["failed"] == 1
+
+
+@with_random_vectors
+def test_what_there_is_no_time_for_is_saved_and_indexed_later(base, monkeypatch):
+    base.save([{"title": "Long", "text": "Many words. " * 5000 + "Zanzibar"}])
+    clock = iter([0, 0, 1000])
+    monkeypatch.setattr(saving, "monotonic", lambda: next(clock))
+    base.save(NOTES[:2])
+    assert sorted(titles(base.listed(status="pending"))) == ["Long", "Money"]
+    assert base.find("long")[0]["status"] == "pending"
+    assert base.process(None) == {"ready": 2, "failed": 0, "pending": 0}
+    assert base.find("zanzibar")[0]["passage"].endswith("Zanzibar")
+    assert titles(base.find("revenue"))[0] == "Money"
 
 
 @with_random_vectors
@@ -298,7 +545,7 @@ def test_a_file_at_a_private_address_is_not_fetched(base, db, monkeypatch):
 
 
 @with_random_vectors
-@pytest.mark.parametrize("driver", ["psycopg2", "psycopg"])
+@with_both_drivers
 def test_parallel_runs_share_the_work_and_a_newer_save_wins(base, db):
     base.save([{"title": "a", "file_url": f"https://files.example/{n}.txt"} for n in range(12)])
     fetched, both = [], threading.Barrier(2)
@@ -319,7 +566,7 @@ def test_parallel_runs_share_the_work_and_a_newer_save_wins(base, db):
 
 
 @with_random_vectors
-@pytest.mark.parametrize("driver", ["psycopg2", "psycopg"])
+@with_both_drivers
 def test_the_commands_reach_one_user_only(base, db):
     (
         base.save([{**NOTES[0], "feed": {"key": 1, "name": "F"}}], user="7@a"),
@@ -342,10 +589,11 @@ APP = "tests.apps.reading_room:app"
 
 
 @pytest.fixture
-def room(db, tmp_path):
+def room(db, tmp_path, request):
     env = {
         "FLASK_MCP_DATABASE_URL": db.url,
         "FILES": str(tmp_path),
+        "FLASK_MCP_KNOWLEDGE_BACKGROUND": json.dumps(getattr(request, "param", False)),
         "FLASK_MCP_SPEECH_MODEL": "openai/whisper-tiny",
     }
     flask(APP, "mcp", "db", "upgrade", env=env, check=True)
@@ -353,6 +601,7 @@ def room(db, tmp_path):
         yield Wire(server.url), env
 
 
+@pytest.mark.slow
 def test_inference_does_not_stall_the_worker(room, db):
     wire, _ = room
     with ThreadPoolExecutor(1) as pool:
@@ -363,9 +612,10 @@ def test_inference_does_not_stall_the_worker(room, db):
         embedding = "state = 'idle in transaction' AND query LIKE 'DELETE FROM flask_mcp_passages%'"
         eventually(lambda: db.backends(embedding))
         assert wire.tools() and db.backends(embedding)
-        assert saving.result().value == {"ingested": 1}
+        assert saving.result().value["ingested"] == 1
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_its_file_to_the_next(room, db, tmp_path):
     wire, env = room
     os.mkfifo(tmp_path / "a.pdf")  # Reading it waits for ever.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from flask_mcp.call.feature import Feature
 from flask_mcp.call.state import Call
@@ -21,20 +21,43 @@ class Knowledge(Feature):
 
     @cached_property
     def base(self) -> "KnowledgeBase":
-        from flask_mcp.features.knowledge.base import KnowledgeBase
-
-        runtime = self.runtime
-        return KnowledgeBase(runtime.server, runtime.settings, runtime.database, runtime.http_pools)
+        try:
+            from flask_mcp.features.knowledge.base import KnowledgeBase
+        except ModuleNotFoundError as error:
+            raise ImportError("Install Flask-MCP's `knowledge` extra.") from error
+        return KnowledgeBase(self.runtime)
 
     def access(self, call: Call) -> "for_tools.Knowledge":
-        return self.base.access(call.operation.powers, call.requester.caller, call.work.records)
+        work = call.work
+        return self.base.access(
+            call.operation.powers,
+            call.requester.caller,
+            work.records,
+            lambda: work.on_commit(self._wake),
+        )
 
     def tables(self) -> Sequence[migrations.Step]:
-        if not any(operation.powers.permits for operation in self.runtime.server.catalog):
+        if not self._is_declared():
             return ()
         from flask_mcp.features.knowledge.tables import STEPS
 
         return STEPS
 
     def after_upgrade(self, db: Transaction) -> None:
-        self.base.adopt_model(db)
+        self.base.complete_upgrade(db)
+
+    def has_background_work(self) -> bool:
+        runtime = self.runtime
+        is_wanted = runtime.settings.knowledge_background and self._is_declared()
+        return is_wanted and runtime.database.is_home_postgres
+
+    def background_work(self) -> bool:
+        with self.base.processor() as processor:
+            return processor.run_a_round()
+
+    def _is_declared(self) -> bool:
+        return any(operation.powers.permits for operation in self.runtime.server.catalog)
+
+    def _wake(self) -> None:
+        if self.has_background_work() and (tasks := self.runtime.features.get("tasks")):
+            cast(Any, tasks).wake()

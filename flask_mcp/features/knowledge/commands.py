@@ -15,7 +15,7 @@ from flask_mcp.definitions.values.encoding import encode
 
 if TYPE_CHECKING:
     from flask_mcp.features.knowledge.base import KnowledgeBase
-    from flask_mcp.features.knowledge.store import Store
+    from flask_mcp.features.knowledge.shelf import Shelf
 
 
 def _for_one_user(command: Command) -> Command:
@@ -31,9 +31,9 @@ def knowledge() -> None:
 @knowledge.command()
 @with_database
 def process(runtime: Runtime) -> None:
-    """Download and read the pending files. Safe to run in parallel, and to kill."""
+    """Fetch, read and index what is pending. Safe to run in parallel, and to kill."""
     counts = _base(runtime).process(
-        track=partial(click.progressbar, file=sys.stderr, label="Files")
+        track=partial(click.progressbar, file=sys.stderr, label="Documents")
     )
     click.echo(", ".join(f"{count} {status}" for status, count in counts.items()))
 
@@ -55,10 +55,8 @@ def reembed(runtime: Runtime) -> None:
 @with_database
 def search(runtime: Runtime, query: str, limit: int, user: str, tenant: str | None) -> None:
     """Search one user's documents."""
-    from flask_mcp.features.knowledge.search import Search
-
-    with _store(runtime, user, tenant) as store:
-        hits = Search(store, limit, {}).run(query)
+    with _shelf(runtime, user, tenant) as shelf:
+        hits = _base(runtime).search(shelf, query, limit)
     rows = [(f"{hit.score:.2f}", hit.document_id, hit.title[:60], hit.passage) for hit in hits]
     print_table(("Score", "Document", "Title", "Passage"), rows)
 
@@ -68,8 +66,8 @@ def search(runtime: Runtime, query: str, limit: int, user: str, tenant: str | No
 @with_database
 def export(runtime: Runtime, user: str, tenant: str | None) -> None:
     """Print one user's documents as JSON lines, with their files in base64."""
-    with _store(runtime, user, tenant) as store:
-        for document in store.export():
+    with _shelf(runtime, user, tenant) as shelf:
+        for document in shelf.export():
             click.echo(encode(document))
 
 
@@ -80,15 +78,15 @@ def export(runtime: Runtime, user: str, tenant: str | None) -> None:
 @with_database
 def delete(runtime: Runtime, document: str | None, user: str, tenant: str | None) -> None:
     """Delete one user's documents."""
-    with _store(runtime, user, tenant) as store:
-        count = store.delete(document)
+    with _shelf(runtime, user, tenant) as shelf:
+        count = shelf.delete_all() if document is None else shelf.delete(document)
     click.echo(f"Deleted {count} documents.")
 
 
 @contextmanager
-def _store(runtime: Runtime, user: str, tenant: str | None) -> Iterator["Store"]:
+def _shelf(runtime: Runtime, user: str, tenant: str | None) -> Iterator["Shelf"]:
     with runtime.database.own_transaction(seconds=LONG_ENOUGH) as db:
-        yield _base(runtime).store(Caller(User(user, tenant)), db)
+        yield _base(runtime).shelf(Caller(User(user, tenant)), db)
 
 
 def _base(runtime: Runtime) -> "KnowledgeBase":

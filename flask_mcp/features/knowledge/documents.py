@@ -1,14 +1,27 @@
 """What goes into the knowledge base, and what comes out."""
 
+import hashlib
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Annotated, Any, NamedTuple, Self
+from datetime import UTC, datetime
+from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import AnyUrl, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    AnyUrl,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
 
 from flask_mcp.definitions.values.encoding import digest, without_lone_surrogates
 
+T = TypeVar("T")
+
 MAX_TEXT_LENGTH = 5_000_000
+
+Status = Literal["ready", "pending", "failed"]
 
 
 class Owner(NamedTuple):
@@ -30,6 +43,11 @@ def _or_none(text: Any) -> Any:
     return None if clean(text) == "" else clean(text)
 
 
+def _with_zone(moment: datetime | None) -> datetime | None:
+    return moment and moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+Moment = Annotated[datetime | None, BeforeValidator(_or_none), AfterValidator(_with_zone)]
 Name = Annotated[str, Field(min_length=1, max_length=500), BeforeValidator(clean)]
 Label = Annotated[Annotated[str, Field(max_length=2000)] | None, BeforeValidator(_or_none)]
 Link = Annotated[Annotated[str, Field(max_length=8000)] | None, BeforeValidator(_or_none)]
@@ -60,6 +78,7 @@ class NewDocument(BaseModel):
     mime_type: Label = None
     capture_only: bool = False
     feed: Feed | None = None
+    published_at: Moment = None
 
     @model_validator(mode="after")
     def _has_text_or_one_file(self) -> Self:
@@ -75,9 +94,18 @@ class NewDocument(BaseModel):
 
     @property
     def identity(self) -> str:
-        """Two documents with the same identity are one."""
+        """Two documents are one if they have the same identity and the same variant."""
         url = self.url or self.file_url
         return digest(self.feed and self.feed.key, url, None if url else self.text)
+
+    @property
+    def is_only_text(self) -> bool:
+        return self.url is None and self.file_url is None
+
+    def variant(self, author: str | None) -> str:
+        """Tells apart the files of one page, and equal texts under different names."""
+        mark = f"{self.title}\x1f{author or ''}" if self.is_only_text else self.file_url or ""
+        return hashlib.sha256(mark.encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -90,21 +118,57 @@ class Hit:
     feed: Feed | None
     score: float
     passage: str
+    status: Status = "ready"
+    page: int | None = None
+    """The page or slide that the passage is on, counted from 1."""
 
 
 @dataclass(frozen=True)
-class Document:
+class Summary:
+    """A document without its text."""
+
     id: str
     title: str
     url: str | None
     source: str
     author: str | None
     feed: Feed | None
-    text: str
     file_url: str | None
     mime_type: str | None
     capture_only: bool
-    status: str
-    """`ready`, `pending` while its file waits to be processed, or `failed`."""
+    status: Status
+    """`pending` while it waits to be fetched, read or indexed."""
     error: str | None
+    warning: str | None
+    """What is missing from the text of a document that is `ready`."""
+    published_at: datetime | None
     updated_at: datetime
+
+
+@dataclass(frozen=True)
+class Document(Summary):
+    text: str
+    text_length: int
+    """That of the whole text, of which `text` may be a range."""
+
+
+@dataclass(frozen=True)
+class FeedSummary:
+    key: str
+    name: str
+    label: str | None
+    source: str
+    documents: int
+
+
+@dataclass(frozen=True)
+class File:
+    content: bytes
+    mime_type: str | None
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: list[T]
+    next_cursor: str | None
+    """Pass it as `cursor` for the next page. `None` on the last."""

@@ -1,142 +1,136 @@
-"""Find an owner's passages by meaning and by their words, and merge the rankings."""
+"""Find an owner's passages by meaning and by their words, and rank them by both."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from flask_mcp.definitions.schemas.arguments import invalid
-from flask_mcp.features.knowledge import passages, tables
-from flask_mcp.features.knowledge.documents import Hit, clean
-from flask_mcp.features.knowledge.store import SUMMARY, Store, with_feed
+from flask_mcp.definitions.settings import USUAL_EMBEDDING_MODEL
+from flask_mcp.features.knowledge import tables
+from flask_mcp.features.knowledge.documents import Hit, Owner, clean
+from flask_mcp.features.knowledge.embeddings import Embeddings
+from flask_mcp.features.knowledge.filters import Filters, check_limit
+from flask_mcp.features.knowledge.postings import WordQuery
+from flask_mcp.features.knowledge.shelf import HEADING, with_feed
+from flask_mcp.services.database.transaction import Transaction
 
-MAX_LIMIT = 100
 MAX_QUERY_LENGTH = 2000
 EXACT_UP_TO = 2000
 """With no more passages than this to choose from, comparing them all is as quick as the index."""
 
+_WORDS_WEIGHT = 0.4
+_WORDS_WEIGHT_IN_A_FOREIGN_SCRIPT = 0.75
 _PASSAGES_PER_HIT = 4
-_MAX_WORD_MATCHES = 500  # Words that are commoner than this say little, and ranking them is slow.
-_RANK_DAMPING = 60  # the usual constant of reciprocal rank fusion
-# An order number means nothing to the model, so a passage that has it must outrank those near it.
-_WEIGHTS = {"identifier": 2.5, "words": 1.0, "meaning": 1.0}
-
-_FILTERS = {
-    "source": "d.source = %s",
-    "author": "lower(d.author) = lower(%s)",
-    "feed": "d.feed_id IN (SELECT id FROM flask_mcp_feeds WHERE tenant = d.tenant "
-    "AND user_id = d.user_id AND %s IN (key, name))",
-}
-
-Ranking = dict[str, int]
-"""The best passage's id for each document's, best first."""
+# The best match of words counts in full only if it has this much of the query. Otherwise one
+# stray word would outrank a paraphrase.
+_GOOD_MATCH = 0.4
 
 
 @dataclass(frozen=True)
 class Search:
-    store: Store
+    db: Transaction
+    embeddings: Embeddings
+    owner: Owner
     limit: int
-    filters: dict[str, str | None]
+    filters: Filters
+    words_weight: float | None = None
+    """The share of BM25 in a score, for measuring either half alone."""
 
     def run(self, query: str) -> list[Hit]:
-        query = self._checked(query)
-        tables.check_model(self.store.db, self.store.embeddings)
-        (vector,) = self.store.embeddings.of([query])
-        identifiers = [
-            passages.words(word) for word in query.split() if any(map(str.isdigit, word))
-        ]
-        # A short number, such as a count, identifies nothing.
-        phrases = " or ".join(f'"{each}"' for each in identifiers if len(each.strip()) >= 4)
-        rankings = {
-            "identifier": self._by_words("websearch_to_tsquery", phrases, vector)
-            if phrases
-            else {},
-            "words": self._by_words("plainto_tsquery", passages.words(query), vector),
-            "meaning": self.by_meaning(vector),
-        }
-        return self._merged(rankings)
+        check_limit(self.limit)
+        if not 0 < len(query := str(clean(query))) <= MAX_QUERY_LENGTH:
+            raise invalid("arguments", [(("query",), f"Give 1 to {MAX_QUERY_LENGTH} characters")])
+        vector = tables.check_model(self.db, self.embeddings).of_query(query)
+        words = WordQuery(self.db, self.owner, query)
+        near = self.by_meaning(vector, exact=not self._has_many(words.passages))
+        candidates = list({*self._by_words(words), *(passage for _, passage, _ in near)})
+        return self._best(candidates, vector, words, self._weight_of_words(query))
 
-    def by_meaning(self, vector: str, *, exact: bool = False) -> Ranking:
-        """The index is shared by all users, so whenever it finds too few, all are compared."""
+    def by_meaning(self, vector: str, *, exact: bool) -> list[tuple[str, int, float]]:
+        """Documents, passages and distances.
+
+        The index is shared by all users, so whenever it finds too few, all are compared.
+        """
         eligible, values = self._eligible()
-        query = self.store.db.query
-        probe = f"SELECT 1 {eligible} OFFSET {EXACT_UP_TO} LIMIT 1"
-        if not exact and query(probe, values):
-            wanted = max(self.limit, 10) * _PASSAGES_PER_HIT
-            rows = query(
+        if not exact:
+            rows = self.db.query(
                 "SET LOCAL hnsw.iterative_scan = relaxed_order;"
                 "SET LOCAL hnsw.ef_search = %s;"
                 f"SELECT p.document_id::text, p.id, p.embedding <#> %s::halfvec {eligible} "
                 "ORDER BY 3 LIMIT %s",
-                (max(200, wanted), vector, *values, wanted),
+                (max(200, self._wanted), vector, *values, self._wanted),
             )
-            ranking = _ranking(sorted(rows, key=lambda row: row[2]))
-            if len(rows) == wanted and len(ranking) >= self.limit:
-                return ranking
-        return _ranking(
-            query(
-                "SELECT * FROM (SELECT DISTINCT ON (p.document_id) p.document_id::text, p.id, "
-                f"p.embedding <#> %s::halfvec AS distance {eligible} "
-                "ORDER BY p.document_id, distance"
-                ") best ORDER BY distance LIMIT %s",
-                (vector, *values, max(self.limit, 10) * _PASSAGES_PER_HIT),
-            )
+            if len(rows) == self._wanted and len({row[0] for row in rows}) >= self.limit:
+                return rows
+        return self.db.query(
+            "SELECT document_id::text, id, distance FROM (SELECT DISTINCT ON (p.document_id) "
+            f"p.document_id, p.id, p.embedding <#> %s::halfvec AS distance {eligible} "
+            "ORDER BY p.document_id, distance) best ORDER BY distance LIMIT %s",
+            (vector, *values, self._wanted),
         )
 
-    def _by_words(self, parser: str, words: str, vector: str) -> Ranking:
+    @property
+    def _wanted(self) -> int:
+        return max(self.limit, 10) * _PASSAGES_PER_HIT
+
+    def _weight_of_words(self, query: str) -> float:
+        """The default model knows only English, so to it another alphabet is mostly noise."""
+        if self.words_weight is not None:
+            return self.words_weight
+        foreign = sum(each.isalpha() and not each.isascii() for each in query)
+        if self.embeddings.name == USUAL_EMBEDDING_MODEL and foreign > len(query) / 20:
+            return _WORDS_WEIGHT_IN_A_FOREIGN_SCRIPT
+        return _WORDS_WEIGHT
+
+    def _has_many(self, in_all: float) -> bool:
+        if in_all <= EXACT_UP_TO or not self.filters.given:
+            return in_all > EXACT_UP_TO
         eligible, values = self._eligible()
-        terms = f"{parser}('english', %s)"
-        return _ranking(
-            self.store.db.query(
-                f"SELECT document_id::text, id FROM (SELECT p.* {eligible} "
-                f"AND numnode({terms}) > 0 AND p.words @@ {terms} LIMIT {_MAX_WORD_MATCHES}) found "
-                f"ORDER BY ts_rank(words, {terms}) DESC, embedding <#> %s::halfvec",
-                (*values, words, words, words, vector),
-            )
+        return bool(self.db.query(f"SELECT 1 {eligible} OFFSET {EXACT_UP_TO} LIMIT 1", values))
+
+    def _by_words(self, words: WordQuery) -> list[int]:
+        eligible, values = self._eligible()
+        among = (f"SELECT p.id {eligible}", values) if self.filters.given else ()
+        matches = words.candidates(self._wanted * _PASSAGES_PER_HIT, *among)
+        # One long document must not take all the places.
+        rows = self.db.query(
+            "SELECT id FROM (SELECT id, place, row_number() OVER (PARTITION BY document_id "
+            "ORDER BY place) AS nth FROM unnest(%s::bigint[]) WITH ORDINALITY found (id, place) "
+            "JOIN flask_mcp_passages USING (id)) ranked WHERE nth <= %s ORDER BY place LIMIT %s",
+            (matches, _PASSAGES_PER_HIT, self._wanted),
         )
+        return [id for (id,) in rows]
 
     def _eligible(self) -> tuple[str, tuple[Any, ...]]:
         """The FROM and WHERE of the passages that this search may find."""
-        given = {name: clean(value) for name, value in self.filters.items() if value is not None}
         sql = "FROM flask_mcp_passages p WHERE (p.tenant, p.user_id) = (%s, %s)"
-        if not given:
-            return sql, self.store.owner
-        conditions = " AND ".join(_FILTERS[name] for name in given)
-        sql += (
-            " AND p.document_id IN (SELECT id FROM flask_mcp_documents d "
-            f"WHERE (d.tenant, d.user_id) = (%s, %s) AND {conditions})"
+        if not self.filters.given:
+            return sql, self.owner
+        where, values = self.filters.where(self.owner)
+        sql += f" AND p.document_id IN (SELECT d.id FROM flask_mcp_documents d WHERE {where})"
+        return sql, (*self.owner, *values)
+
+    def _best(
+        self, candidates: list[int], vector: str, words: WordQuery, weight: float
+    ) -> list[Hit]:
+        """Each document counts as its best passage."""
+        bm25 = words.scores(candidates)
+        scale = max([*bm25.values(), words.full_match * _GOOD_MATCH]) or 1
+        shares = [weight * bm25.get(id, 0) / scale for id in candidates]
+        rows = self.db.query(
+            f"SELECT {HEADING}, score, p.text, d.status, p.page FROM ("
+            " SELECT * FROM (SELECT DISTINCT ON (document_id) id,"
+            "  share - %s::float8 * (embedding <#> %s::halfvec) AS score"
+            "  FROM unnest(%s::bigint[], %s::float8[]) found (id, share)"
+            "  JOIN flask_mcp_passages USING (id) ORDER BY document_id, score DESC, id"
+            " ) each ORDER BY score DESC, id LIMIT %s"
+            ") best JOIN flask_mcp_passages p USING (id) "
+            "JOIN flask_mcp_documents d ON d.id = p.document_id "
+            "WHERE (d.tenant, d.user_id) = (%s, %s) ORDER BY score DESC, p.id",
+            (1 - weight, vector, candidates, shares, self.limit, *self.owner),
         )
-        return sql, (*self.store.owner, *self.store.owner, *map(str, given.values()))
-
-    def _merged(self, rankings: dict[str, Ranking]) -> list[Hit]:
-        scores: dict[str, float] = defaultdict(float)
-        shown: Ranking = {}
-        for name, ranking in rankings.items():
-            for rank, (document, passage) in enumerate(ranking.items()):
-                scores[document] += _WEIGHTS[name] * _RANK_DAMPING / (_RANK_DAMPING + rank)
-                shown.setdefault(document, passage)
-        best = sorted(scores, key=scores.__getitem__, reverse=True)[: self.limit]
-        rows = self.store.db.query(
-            f"SELECT {SUMMARY}, p.text FROM flask_mcp_passages p "
-            "JOIN flask_mcp_documents d ON d.id = p.document_id WHERE p.id = ANY(%s)",
-            [[shown[document] for document in best]],
-        )
-        found, most = {row[0]: with_feed(row) for row in rows}, sum(_WEIGHTS.values())
-        return [
-            Hit(*found[id][:-1], round(scores[id] / most, 4), found[id][-1])  # type: ignore[call-arg]
-            for id in best
-            if id in found
-        ]
-
-    def _checked(self, query: str) -> str:
-        if not 0 < len(query := str(clean(query))) <= MAX_QUERY_LENGTH:
-            raise invalid("arguments", [(("query",), f"Give 1 to {MAX_QUERY_LENGTH} characters")])
-        if not 0 < self.limit <= MAX_LIMIT:
-            raise invalid("arguments", [(("limit",), f"Give a number from 1 to {MAX_LIMIT}")])
-        return query
+        return [_hit(*with_feed(row)) for row in rows]
 
 
-def _ranking(rows: list[tuple[Any, ...]]) -> Ranking:
-    ranking: Ranking = {}
-    for document, passage, *_ in rows:
-        ranking.setdefault(document, passage)
-    return ranking
+def _hit(*row: Any) -> Hit:
+    fields: Any = (*row[:6], round(min(max(row[6], 0.0), 1.0), 4), *row[7:])
+    return Hit(*fields)

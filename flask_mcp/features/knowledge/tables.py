@@ -63,6 +63,55 @@ STEPS: Sequence[Step] = [
             "CREATE INDEX ON flask_mcp_passages USING gin (words) WITH (fastupdate = off)",
         ]
     },
+    {
+        "postgresql": [
+            """ALTER TABLE flask_mcp_embedding_model
+                ADD passage_prefix text NOT NULL DEFAULT '',
+                ADD has_postings boolean NOT NULL DEFAULT false""",
+            "ALTER TABLE flask_mcp_passages DROP words, ADD page integer",
+            """CREATE TABLE flask_mcp_postings (
+                term bigint NOT NULL,
+                passage_id bigint NOT NULL,
+                lot integer NOT NULL,
+                count smallint NOT NULL,
+                length smallint NOT NULL
+            )""",
+            """CREATE INDEX ON flask_mcp_postings (term, lot)
+                INCLUDE (count, length, passage_id)""",
+            "CREATE INDEX ON flask_mcp_postings (passage_id)",
+            # Without a primary key, a database that publishes its changes would refuse deletes.
+            "ALTER TABLE flask_mcp_postings REPLICA IDENTITY FULL",
+            # A foreign key would do this too, but checking one makes each insert twice as slow.
+            """CREATE OR REPLACE FUNCTION flask_mcp_drop_postings() RETURNS trigger
+                LANGUAGE plpgsql SET search_path FROM CURRENT AS 'BEGIN
+                    DELETE FROM flask_mcp_postings
+                    WHERE passage_id = ANY(ARRAY(SELECT id FROM gone));
+                    RETURN NULL;
+                END'""",
+            """CREATE TRIGGER drop_postings AFTER DELETE ON flask_mcp_passages
+                REFERENCING OLD TABLE AS gone
+                FOR EACH STATEMENT EXECUTE FUNCTION flask_mcp_drop_postings()""",
+            """ALTER TABLE flask_mcp_documents
+                ADD variant text NOT NULL DEFAULT '',
+                ADD published_at timestamptz,
+                ADD page_starts integer[],
+                ADD warning text,
+                ADD next_step text NOT NULL DEFAULT 'fetch',
+                ADD retry_at timestamptz NOT NULL DEFAULT '-infinity',
+                ADD failing_since timestamptz,
+                DROP CONSTRAINT flask_mcp_documents_tenant_user_id_source_identity_key""",
+            # As `NewDocument.variant` has it.
+            """UPDATE flask_mcp_documents SET variant = encode(sha256(convert_to(
+                CASE WHEN url IS NULL AND file_url IS NULL THEN concat(title, chr(31), author)
+                ELSE coalesce(file_url, '') END, 'UTF8')), 'hex')""",
+            """ALTER TABLE flask_mcp_documents ADD CONSTRAINT flask_mcp_documents_identity
+                UNIQUE (tenant, user_id, source, identity, variant)""",
+            """CREATE INDEX ON flask_mcp_documents
+                (tenant, user_id, coalesce(published_at, updated_at), id)""",
+            "CREATE INDEX ON flask_mcp_documents (retry_at, updated_at) WHERE status = 'pending'",
+            "DROP INDEX flask_mcp_documents_id_idx",
+        ]
+    },
 ]
 
 
@@ -77,7 +126,11 @@ def adopt_model(db: Transaction, embeddings: Embeddings) -> None:
     size = embeddings.dimensions()
     if size > _MAX_DIMENSIONS:
         raise ValueError(f"{embeddings.name} has {size} dimensions. The most is {_MAX_DIMENSIONS}.")
-    db.query("INSERT INTO flask_mcp_embedding_model VALUES (%s, %s)", (embeddings.name, size))
+    db.query(
+        "INSERT INTO flask_mcp_embedding_model (name, dimensions, passage_prefix, has_postings) "
+        "VALUES (%s, %s, %s, true)",
+        (embeddings.name, size, embeddings.prefixes.passage),
+    )
     db.query(f"ALTER TABLE flask_mcp_passages ALTER embedding TYPE halfvec({size})")
     db.query(
         "CREATE INDEX flask_mcp_passages_nearest ON flask_mcp_passages "
@@ -94,15 +147,18 @@ def forget_model(db: Transaction) -> None:
     )
 
 
-def check_model(db: Transaction, embeddings: Embeddings) -> None:
-    """Refuse to mix two models' vectors. The lock keeps the answer true until the commit."""
+def check_model(db: Transaction, embeddings: Embeddings) -> Embeddings:
+    """Gives what makes vectors like the stored ones. The lock keeps that true until the commit."""
     if db.begin().database != "postgresql":
         raise RuntimeError("The knowledge base needs PostgreSQL with pgvector.")
     recorded = db.query(
-        "LOCK flask_mcp_passages IN ACCESS SHARE MODE; SELECT name FROM flask_mcp_embedding_model"
+        "LOCK flask_mcp_passages IN ACCESS SHARE MODE;"
+        "SELECT name, passage_prefix, dimensions FROM flask_mcp_embedding_model"
     )
-    if recorded != [(embeddings.name,)]:
+    name, passage_prefix, size = recorded[0] if recorded else ("no model", "", 0)
+    if name != embeddings.name:
         raise ModelMismatch(
-            f"The knowledge base was embedded with {recorded[0][0] if recorded else 'no model'}, "
-            f"not {embeddings.name}. Go back to that model, or run `flask mcp knowledge reembed`."
+            f"The knowledge base was embedded with {name}, not {embeddings.name}. "
+            "Go back to that model, or run `flask mcp knowledge reembed`."
         )
+    return embeddings.matching(passage_prefix, size)
