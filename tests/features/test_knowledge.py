@@ -616,6 +616,22 @@ def test_inference_does_not_stall_the_worker(room, db):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("room", [True], ids=["in the background"], indirect=True)
+def test_a_file_and_a_long_text_become_searchable_with_nothing_else_running(room, db, tmp_path):
+    wire, _ = room
+    (tmp_path / "a.pdf").write_bytes(pdf("The tenant pays for heating."))
+    wire.call("library__save_file", title="Lease", url="https://files.example/a.pdf")
+    wire.call("library__save_text", title="Long", text=f"Start.{' ' * 60_000}Zanzibar")
+    ready = "SELECT count(*) FROM flask_mcp_documents WHERE status = 'ready'"
+    eventually(lambda: db.value(ready) == 2, 120)
+    for query, title in {"heating": "Lease", "zanzibar": "Long"}.items():
+        hit = wire.call("library__search", query=query).value["hits"][0]
+        assert hit["title"] == title and query in hit["passage"].lower()
+    wire.call("library__forget", document_id=hit["document_id"])
+    assert titles(wire.call("library__browse").value["documents"]) == ["Lease"]
+
+
+@pytest.mark.slow
 def test_a_killed_run_leaves_its_file_to_the_next(room, db, tmp_path):
     wire, env = room
     os.mkfifo(tmp_path / "a.pdf")  # Reading it waits for ever.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from flask_mcp.call.feature import Feature
 from flask_mcp.call.state import Call
@@ -59,5 +59,6 @@ class Knowledge(Feature):
         return any(operation.powers.permits for operation in self.runtime.server.catalog)
 
     def _wake(self) -> None:
-        if self.has_background_work() and (tasks := self.runtime.features.get("tasks")):
-            cast(Any, tasks).wake()
+        if self.has_background_work():
+            tasks: Any = self.runtime.features["tasks"]
+            tasks.wake()
