@@ -388,7 +388,8 @@ def test_neither_other_users_nor_filters_nor_one_long_document_starve_the_result
     db("ANALYZE")
     assert titles(base.find("anything", "bob", author="rare", limit=30)) == ["few"] * 20
     assert len(base.find("anything", "bob", limit=30)) == 30
-    assert titles(base.find("text 2345", "bob"))[0] == "crowd"
+    assert base.find("2345", "bob", source="notes")[0]["passage"] == "text 2345"
+    assert titles(base.find("2345", "bob", author="rare", limit=1)) == ["few"]
     assert base.find("text 2345", "bob")[0]["passage"] == "text 2345"
     assert sorted(titles(base.find("the same"))) == ["Money", "Pets", "Travel", "long"]
 

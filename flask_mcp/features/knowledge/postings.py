@@ -49,11 +49,11 @@ def add(db: Transaction, passages: Iterable[tuple[Owner, int, str]]) -> None:
         counts[_EVERY_PASSAGE] = 1
         keys = _keys(owner, counts)
         rows += [(key, id, lot, n, length) for key, n in zip(keys, counts.values(), strict=True)]
-    if rows:
+    if rows:  # A passage's rows stay together, so that scoring it reads a page or two.
         db.query(
             "INSERT INTO flask_mcp_postings (term, passage_id, lot, count, length) SELECT * FROM "
             "unnest(%s::bigint[], %s::bigint[], %s::integer[], %s::smallint[], %s::smallint[])",
-            [_array(column) for column in zip(*sorted(rows), strict=True)],
+            [_array(column) for column in zip(*rows, strict=True)],
         )
 
 
@@ -76,8 +76,10 @@ class WordQuery:
         """The score of an ordinary passage that has each term once."""
         self._terms = sorted(term for term in weighed if term.passages)[:_MOST_TERMS]
 
-    def candidates(self, limit: int, among: str = "", values: Iterable[object] = ()) -> list[int]:
-        """The passages that do best on the rarest terms, from the ids that `among` selects."""
+    def candidates(
+        self, limit: int, where: str = "true", values: Iterable[object] = ()
+    ) -> list[int]:
+        """The passages that do best on the rarest terms. `where` may test `passage_id`."""
         terms: list[_Term] = []
         left = float(BUDGET)
         for term in self._terms:
@@ -85,12 +87,15 @@ class WordQuery:
                 break
             terms.append(term)
             left -= term.passages
+        # Of a term that is too common to read whole, any part is as good as another.
+        most = BUDGET if left >= 0 else BUDGET // 6
         rows = self._db.query(
-            "SELECT passage_id FROM unnest(%s::bigint[], %s::float8[]) q (term, weight), "
-            f"LATERAL ({_FIRST_ROWS.format(BUDGET)}) found "
-            f"{among and f'WHERE passage_id IN ({among})'} "
-            f"GROUP BY 1 ORDER BY {_SCORE} DESC, 1 LIMIT %s",
-            (*_columns(terms), *values, *self._damping, limit),
+            f"SELECT passage_id FROM (SELECT passage_id, {_SCORE} AS score "
+            "FROM unnest(%s::bigint[], %s::float8[]) q (term, weight), "
+            f"LATERAL ({_FIRST_ROWS.format(most)}) found "
+            f"GROUP BY 1 ORDER BY 2 DESC, 1 OFFSET 0) ranked WHERE {where} "
+            "ORDER BY score DESC, 1 LIMIT %s",
+            (*self._damping, *_columns(terms), *values, limit),
         )
         return [id for (id,) in rows]
 

@@ -41,8 +41,9 @@ class Search:
             raise invalid("arguments", [(("query",), f"Give 1 to {MAX_QUERY_LENGTH} characters")])
         vector = tables.check_model(self.db, self.embeddings).of_query(query)
         words = WordQuery(self.db, self.owner, query)
-        near = self.by_meaning(vector, exact=not self._has_many(words.passages))
-        candidates = list({*self._by_words(words), *(passage for _, passage, _ in near)})
+        has_many = self._has_many(words.passages)
+        near = self.by_meaning(vector, exact=not has_many)
+        candidates = list({*self._by_words(words, has_many), *(passage for _, passage, _ in near)})
         return self._best(candidates, vector, words, self._weight_of_words(query))
 
     def by_meaning(self, vector: str, *, exact: bool) -> list[tuple[str, int, float]]:
@@ -87,10 +88,15 @@ class Search:
         eligible, values = self._eligible()
         return bool(self.db.query(f"SELECT 1 {eligible} OFFSET {EXACT_UP_TO} LIMIT 1", values))
 
-    def _by_words(self, words: WordQuery) -> list[int]:
+    def _by_words(self, words: WordQuery, has_many: bool) -> list[int]:
         eligible, values = self._eligible()
-        among = (f"SELECT p.id {eligible}", values) if self.filters.given else ()
-        matches = words.candidates(self._wanted * _PASSAGES_PER_HIT, *among)
+        if not self.filters.given:
+            where, values = "true", ()
+        elif has_many:  # Checking the best few is quicker than listing all that are eligible.
+            where = f"(SELECT true {eligible} AND p.id = passage_id)"
+        else:
+            where = f"passage_id IN (SELECT p.id {eligible})"
+        matches = words.candidates(self._wanted * 3, where, values)
         # One long document must not take all the places.
         rows = self.db.query(
             "SELECT id FROM (SELECT id, place, row_number() OVER (PARTITION BY document_id "
