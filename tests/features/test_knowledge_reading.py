@@ -28,7 +28,7 @@ READABLE = {
         "| 名前 | 住所 |\n| --- | --- |\n| 佐藤太郎 | 東京 |",
     ),
     "docx": (files.docx(GERMAN, footer="Ref 77"), DOCX, f"{GERMAN}\n\nRef 77"),
-    "xlsx": (files.xlsx(["Item"], ["Rope"]), None, "## Sheet\n| Item |\n| --- |\n| Rope |"),
+    "xlsx": (files.xlsx(["00123", "NA"], [None, 5]), None, "## Sheet\n00123 | NA\n | 5"),
     "epub": (files.epub(GERMAN), "application/epub+zip", GERMAN),
     "rss": (FEED.encode(), "application/rss+xml", "# News\n\n## Rain\nIt pours."),
     "an unlabelled pdf": (files.pdf("Rent"), None, "Rent"),

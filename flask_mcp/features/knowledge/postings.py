@@ -25,6 +25,7 @@ _K1, _B = 1.2, 0.75  # BM25's usual constants
 _LOTS = 2**31
 _GOLDEN_RATIO = 1_327_217_885  # of `_LOTS`: its multiples are spread evenly
 _MOST_TERMS = 64
+_SMALLINT = 2**15 - 1
 _EVERY_PASSAGE = ""  # a term that all have, to count them by
 
 # A limit that the planner cannot see makes it walk the index, even without statistics.
@@ -45,7 +46,7 @@ def add(db: Transaction, passages: Iterable[tuple[Owner, int, str]]) -> None:
     rows = []
     for owner, id, text in passages:
         counts = Counter(terms_of(text))
-        lot, length = id * _GOLDEN_RATIO % _LOTS, counts.total()
+        lot, length = id * _GOLDEN_RATIO % _LOTS, min(counts.total(), _SMALLINT)
         counts[_EVERY_PASSAGE] = 1
         keys = _keys(owner, counts)
         rows += [(key, id, lot, n, length) for key, n in zip(keys, counts.values(), strict=True)]

@@ -6,6 +6,7 @@ import zipfile
 from typing import Any, BinaryIO
 
 import chardet
+import pandas
 from bs4 import BeautifulSoup
 from markitdown import (
     DocumentConverter,
@@ -72,6 +73,17 @@ class _Slides(_Converter):
         return pages.joined(_SLIDE.split(self._markdown(file, info, options))[1:], are_pages=True)
 
 
+class _Sheets(_Converter):
+    """MarkItDown lets pandas interpret the cells, which makes 123 of `00123` and NaN of `NA`."""
+
+    def read(self, file: BinaryIO, info: StreamInfo, options: dict[str, Any]) -> Reading:
+        sheets = pandas.read_excel(file, None, header=None, dtype=str, na_filter=False)
+        return pages.joined(
+            "\n".join([f"## {name}", *map(" | ".join, cells.itertuples(index=False))])
+            for name, cells in sheets.items()
+        )
+
+
 class _Word(_Converter):
     """MarkItDown leaves out headers and footers, where a letter has its sender and its number."""
 
@@ -123,8 +135,8 @@ class Formats:
             _Converter(converters.RssConverter()),
             _Converter(converters.EpubConverter()),
             _Word(converters.DocxConverter()),
-            _Converter(converters.XlsxConverter()),
-            _Converter(converters.XlsConverter()),
+            _Sheets(converters.XlsxConverter()),
+            _Sheets(converters.XlsConverter()),
             _Slides(converters.PptxConverter()),
             _Pdf(converters.PdfConverter()),
         ):
