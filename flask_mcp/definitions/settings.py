@@ -59,6 +59,7 @@ class Settings(BaseModel):
 
     knowledge_model: str = USUAL_EMBEDDING_MODEL
     knowledge_max_file_size: Count = 100 * MIB
+    knowledge_background: bool = True
     speech_model: str = "openai/whisper-base"
 
     @classmethod
