@@ -9,7 +9,7 @@ PACKAGE = Path(flask_mcp.__file__).parent
 # Where they may be used, and whose they are there.
 ALLOWED = {
     "adapters/compat.py": "Flask, werkzeug and Flask-Login",
-    "adapters/views/": "the API frameworks",
+    "adapters/views/frameworks.py": "the API frameworks",
     "definitions/schemas/core_schemas.py": "pydantic",
     "sdk.py": "the MCP SDK",
     "services/database/drivers/": "the driver of each module",
