@@ -230,7 +230,7 @@ def test_a_2025_answer_may_land_on_another_worker(server, running, db):
     assert db.backends("state LIKE 'idle in%'") == []
     answer = {"id": question["id"], "result": {"action": "accept", "content": {"sure": True}}}
     elsewhere = wire.at(running["other"].url)
-    assert elsewhere.send(answer, {"Authorization": "Bearer token-of-bob"}).status == 400
+    assert elsewhere.send(answer, {"Authorization": "Bearer token-of-bob"}).status == 404
     assert elsewhere.send(answer).status == 202
     assert (stream.value, db("SELECT * FROM things")) == ("True ann ann ann", [("a",)])
 

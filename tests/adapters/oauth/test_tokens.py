@@ -1,6 +1,7 @@
 """Codes and tokens: who gets them, what they are good for, and how they end."""
 
 import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -263,10 +264,16 @@ def test_the_apps_own_tokens_work_beside_ours_and_it_never_sees_ours(site, agent
 
 
 def test_a_call_costs_one_query_and_rarely_a_write(agent, ann, wait, monkeypatch):
-    tokens, statements = agent.log_in(ann), []
+    tokens, statements, caller = agent.log_in(ann), [], threading.current_thread()
 
     def spy(method):
-        return lambda db, sql, *rest: statements.append(sql.split()[0]) or method(db, sql, *rest)
+        def record(db, sql, *rest):
+            # Background workers have statements of their own.
+            if threading.current_thread() is caller:
+                statements.append(sql.split()[0])
+            return method(db, sql, *rest)
+
+        return record
 
     for name in ("query", "change"):
         monkeypatch.setattr(Transaction, name, spy(getattr(Transaction, name)))
