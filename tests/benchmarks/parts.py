@@ -14,7 +14,7 @@ from werkzeug.test import EnvironBuilder
 from flask_mcp.call import pipeline
 from flask_mcp.definitions.values.plain_types import Plain
 from flask_mcp.definitions.values.results import ToolEncoder
-from flask_mcp.transport.bridge.runner import Runner
+from flask_mcp.transport.bridge.dispatcher import Dispatcher
 from flask_mcp.transport.endpoint import Endpoint
 from tests.benchmarks.against_peers import WORK
 from tests.benchmarks.load import headers_and_body, print_table
@@ -24,7 +24,7 @@ ROUNDS, CALLS = 30, 100
 COLUMNS = ["tiny call, 2025 era", "tiny call, 2026 era", "a 1,000-row typed result"]
 TIMED = {
     "admit": (Endpoint, "admit"),
-    "kernel": (Runner, "request"),
+    "kernel": (Dispatcher, "respond"),
     "pipeline": (pipeline, "run"),
     "encoder": (ToolEncoder, "__call__"),
     "check": (Plain, "copy"),
@@ -32,7 +32,7 @@ TIMED = {
 ROWS = {
     "Flask, with a view that does nothing": lambda t: t["empty"],
     "reading the request, and checking its headers": lambda t: t["admit"],
-    "the SDK's kernel, with our handler": lambda t: t["kernel"] - t["pipeline"],
+    "the SDK's check of the request, and our handler": lambda t: t["kernel"] - t["pipeline"],
     "the pipeline: context, arguments, the tool": lambda t: t["pipeline"] - t["encoder"],
     "checking the result against its type": lambda t: t["check"],
     "encoding it, as structure and as text": lambda t: t["encoder"] - t["check"],
