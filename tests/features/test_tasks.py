@@ -371,3 +371,23 @@ def test_a_decimal_keeps_its_digits_and_a_large_result_arrives_whole(mcp, start)
     id = wire.call("repeat", amount=1, times=2_000_000).error["details"]["task_id"]
     fetched = wire.call("get_task_result", task_id=id)
     assert (fetched.is_stream, len(fetched.value)) == (False, 2_000_000)
+
+
+def test_a_sqlite_engine_whose_connections_are_each_for_one_thread(tmp_path):
+    app = Flask(__name__)
+    app.config["SQLALCHEMY_DATABASE_URI"] = f"sqlite:///{tmp_path}/app.db"
+    app.config["SQLALCHEMY_ENGINE_OPTIONS"] = {"poolclass": sa.pool.NullPool}  # as before 2.0
+    db = SQLAlchemy(app)
+    mcp = MCP(app)
+    mcp.token_loader(User)
+
+    @mcp.tool(task=True, mutating=True)
+    def count() -> str:
+        """Make a table, and count its rows."""
+        db.session.execute(sa.text("CREATE TABLE things AS SELECT 1"))
+        db.session.commit()
+        return f"{db.session.scalar(sa.text('SELECT count(*) FROM things'))} row"
+
+    assert app.test_cli_runner().invoke(args="mcp db upgrade").exit_code == 0
+    wire = TaskWire(app, "ann")
+    assert wire.text(wire.start("count")) == "1 row"

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
-from sqlalchemy.engine import Connection
+from sqlalchemy.engine import Connection, create_engine
 from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.orm import scoped_session
 from sqlalchemy.pool import NullPool
@@ -168,11 +168,18 @@ class _Registry:
 def _address_of(engine: Any) -> Address:
     driver = _driver_of(engine)
     file = (engine.url.database or ":memory:") if driver.database == "sqlite" else None
-    # A pool like the app's has its arguments and its connect events, but none of its state.
-    twin = cache(engine.pool.recreate)
+    twin = cache(partial(_pool_like_that_of, engine))
     return Address(
         driver, partial(_connect, driver, twin), sources.name_of(engine.url.database), file
     )
+
+
+def _pool_like_that_of(engine: Any) -> Any:
+    if engine.name == "sqlite" and type(engine.pool) is NullPool:
+        # Its connections are each for one thread, and we keep ours for any.
+        for_any_thread = {"check_same_thread": False}
+        return create_engine(engine.url, poolclass=NullPool, connect_args=for_any_thread).pool
+    return engine.pool.recreate()  # It has the app's arguments and events, but none of its state.
 
 
 def _driver_of(engine: Any) -> type[Driver]:
