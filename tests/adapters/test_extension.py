@@ -186,4 +186,3 @@ def test_a_configured_tracer_gets_the_sdks_spans(monkeypatch):
     named("a", app := Flask("x")).token_loader(load_user)
     assert which(app, "/mcp") == "a"
     assert [span.name for span in spans.get_finished_spans()] == ["tools/call which"]
-    provider.shutdown()

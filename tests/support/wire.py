@@ -183,7 +183,11 @@ class Wire:
 @asynccontextmanager
 async def official_client(url, era, token="token-of-ann", auth=None, **options):
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    async with httpx2.AsyncClient(headers=headers, auth=auth, timeout=60, trust_env=False) as http:
+    # On a busy machine, gunicorn may close an idle connection just as it is used again.
+    fresh = httpx2.Limits(max_keepalive_connections=0)
+    async with httpx2.AsyncClient(
+        headers=headers, auth=auth, timeout=60, limits=fresh, trust_env=False
+    ) as http:
         transport = streamable_http_client(url, http_client=http)
         async with OfficialClient(
             transport, mode="auto" if era == MODERN else "legacy", **options
