@@ -27,7 +27,9 @@ def shop(cluster):
     env = {"FLASK_MCP_DATABASE_URL": db.url, "FLASK_SECRET_KEY": "a key for tests"}
     flask("shop", "shop", "init", env=env, check=True)
     tokens = flask("shop", "shop", "add-user", *NAMES, env=env, check=True).stdout.split()
-    with gunicorn("shop:create_app()", f"-c {EXAMPLES}/shop/gunicorn.conf.py", **env) as server:
+    # A busy client with 200 connections may be silent on one for more than gunicorn's two seconds.
+    options = f"-c {EXAMPLES}/shop/gunicorn.conf.py --keep-alive 60"
+    with gunicorn("shop:create_app()", options, **env) as server:
         server.db, server.tokens = db, tokens
         yield server
 
