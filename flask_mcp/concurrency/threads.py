@@ -71,14 +71,10 @@ def aside(work: Callable[[], T], hold: float = 0) -> T:
     """
     if not under_gevent() or _way_to_the_hub():
         return work()
-    import gevent.event
-
-    errand, ended = _Errand(partial(copy_context().run, work)), gevent.event.Event()
-    loop: Any = gevent.get_hub().loop
-    _stand_bys().start(errand, partial(loop.run_callback_threadsafe, ended.set))
+    errand = _Errand(partial(copy_context().run, work))
+    outcome = _blocking_calls().spawn(errand.run)
     if not (hold and errand.ends_within(hold)):
-        while not ended.wait(60):  # Without a timer, a hub with nothing else to do would give up.
-            pass
+        outcome.wait()
     return errand.wait()
 
 
@@ -133,35 +129,6 @@ class _Errand(Generic[T]):
         return self._value
 
 
-class _StandBys:
-    """Threads for short blocking calls. gevent's pool costs as much as a small query does.
-
-    No call ever queues: a statement that waits for a lock must not keep the holder of that lock
-    from getting a thread.
-    """
-
-    def __init__(self) -> None:
-        self._idle: list[Any] = []
-
-    def start(self, errand: _Errand[Any], tell: Callable[[], object]) -> None:
-        try:
-            inbox = self._idle.pop()
-        except IndexError:
-            inbox = unpatched("SimpleQueue", "queue")()
-            spawn_native(partial(self._serve, inbox))
-        inbox.put((errand, tell))
-
-    def _serve(self, inbox: Any) -> None:
-        is_needed = True
-        while is_needed:
-            errand, tell = inbox.get()
-            errand.run()
-            if is_needed := len(self._idle) < NATIVE_THREADS:
-                self._idle.append(inbox)
-            tell()
-            del errand, tell  # A result may be large.
-
-
 _ways_to_the_hub: dict[int, Callable[[_Errand[Any]], None]] = {}
 
 
@@ -213,4 +180,6 @@ def _loop_is_running() -> bool:
 
 
 native_threads = NativeThreads()
-_stand_bys = PerProcess(_StandBys)
+# Far more than a worker has connections: a statement that waits for a lock must never keep the
+# holder of that lock from getting a thread. They are started on demand.
+_blocking_calls = PerProcess(partial(_thread_pool, 1024))

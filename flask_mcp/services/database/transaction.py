@@ -219,7 +219,7 @@ class Transaction:
                 self._release()
                 self._forget_the_transaction()
             else:
-                self._has_run = True  # No page waits for our rows, so the worker is not held.
+                self._has_run, driver.has_writes_at_stake = True, not self.rules.read_only
                 return cursor
         raise drivers.ConnectionFailed("No connection of the pool is alive.")
 
