@@ -5,4 +5,4 @@ from blinker import Namespace
 __all__ = ["call_finished"]
 
 call_finished = Namespace().signal("call-finished")
-"""Sent by the app once for each call, whatever came of it, with `call=`: a frozen record."""
+"""Sent by the app once for each call, whatever came of it, with a `CallRecord` as `call=`."""

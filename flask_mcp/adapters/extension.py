@@ -53,7 +53,25 @@ Embeds = TypeVar("Embeds", bound=Embedder)
 
 
 class MCP(toolkits.Decorators):
-    """An MCP server. Its own tools have the `powers` that a `Toolkit` would declare."""
+    """The Flask extension: an MCP server at one URL of your app.
+
+    Args:
+        app: The app to serve in. With an app factory, leave it out and call `init_app`.
+        name: What clients call the server. The servers of one app need different names.
+        version: The server's version, as clients are told it.
+        instructions: Advice for the model on how to use the server as a whole.
+        icons: The URL of an icon, or a list of icons.
+        meta: The `_meta` of the server's greeting, for the client's program.
+        url: The endpoint's path. It is `MCP_URL` unless given here.
+        logger: The logger to use in place of the one named `flask_mcp`.
+        public: Whether callers without a token are served too.
+        oauth: Lets people connect an agent by logging in to the app.
+        session: A SQLAlchemy scoped session for tools. Flask-SQLAlchemy's is found unasked.
+        celery: The Celery app that runs tasks, in place of the web workers.
+        subscriptions: Whether clients may listen for what `announce` tells.
+        max_tools: How many tools are listed. Those that are left out can still be called.
+        **powers: What the app's own tools may use, as a `Toolkit` would declare it.
+    """
 
     def __init__(
         self,
@@ -120,6 +138,7 @@ class MCP(toolkits.Decorators):
         app.register_blueprint(self.blueprint)
 
     def register_toolkit(self, toolkit: toolkits.Toolkit) -> None:
+        """Serve a toolkit. Clients see its tools under names like `weather__forecast`."""
         toolkits.register(toolkit, self._server.catalog)
 
     def expose(self, endpoint: str, **options: Unpack[ExposeOptions]) -> None:
@@ -135,43 +154,74 @@ class MCP(toolkits.Decorators):
         exclude: Collection[str] = (),
         **options: Unpack[ViewOptions],
     ) -> None:
-        """Serve a blueprint's views as tools. `include` and `exclude` are patterns of endpoints."""
+        """Serve a blueprint's views as tools, and those of the blueprints within it.
+
+        Args:
+            name: The name under which the blueprint is registered.
+            methods: The HTTP methods to expose.
+            include: Patterns such as `"admin.*"`, of endpoints or of tools' names. If given, only
+                the views that match are exposed.
+            exclude: Patterns of the views to leave out.
+            **options: Options for every one of the tools.
+        """
         self._exposed.add_blueprint(name, Selection(methods, include, exclude), options)
 
     def token_loader(self, loader: LoadsToken) -> LoadsToken:
-        """`(token) -> user or None`."""
+        """Register the function that says whose bearer token a request carries.
+
+        It takes the token, and returns any object with an `id`, or `None` to refuse the request.
+        """
         self._server.token_loader = loader
         return loader
 
     def user_loader(self, loader: LoadsUser) -> LoadsUser:
-        """`(user_id, tenant) -> user or None`, for where there is no token to load from."""
+        """Register the function that loads a user by id, for OAuth tokens and for tasks.
+
+        It takes the id and the tenant as strings, and returns the user, or `None` if they are
+        gone. An app with Flask-Login needs none.
+        """
         self._server.user_loader = loader
         return loader
 
     def connection_loader(self, loader: LoadsConnection) -> LoadsConnection:
-        """`(user) -> context manager of a connection`, for an app that has its own."""
+        """Register the source of `ctx.db`, for an app with its own pool or many databases.
+
+        It takes the user, and returns a context manager of a connection, or `None` to refuse.
+        """
         if self._server.orm_session is not None:
             raise ValueError("With session=, the session has the connection. Use one or the other.")
         self._server.connection_loader = loader
         return loader
 
     def secret_loader(self, loader: LoadsSecret) -> LoadsSecret:
-        """`(toolkit_id, name, user) -> value or None`, asked before any other source."""
+        """Register a source of secrets, which is asked before the vault or the environment.
+
+        It takes the toolkit's id, the secret's name and the user, and returns the value or `None`.
+        """
         self._server.secret_loader = loader
         return loader
 
     def on_begin(self, hook: Begins) -> Begins:
-        """`(connection, user)`, run as each call's transaction starts."""
+        """Register a function to run as each call's transaction starts, as to set a role.
+
+        It takes the connection and the user.
+        """
         self._server.on_begin.append(hook)
         return hook
 
     def around_call(self, hook: Surrounds) -> Surrounds:
-        """`(ctx) -> context manager`, entered around each call, where its tool runs."""
+        """Register a context manager to surround each call, its commit included.
+
+        The hook takes the `Context` and returns the manager, which is entered where the tool runs.
+        """
         self._server.around_call.append(hook)
         return hook
 
     def errorhandler(self, kind: type[Exception]) -> Callable[[Handles], Handles]:
-        """`(error) -> ToolError or None`, for exceptions of this type and its subclasses."""
+        """Register the function that words exceptions of this type, and of its subclasses.
+
+        It takes the exception, and returns the `ToolError` that the agent is to get, or `None`.
+        """
         if not (isinstance(kind, type) and issubclass(kind, Exception)):
             raise TypeError("errorhandler takes an exception class, as in errorhandler(KeyError).")
 
@@ -182,7 +232,11 @@ class MCP(toolkits.Decorators):
         return register
 
     def embedder(self, model: str) -> Callable[[Embeds], Embeds]:
-        """`(texts) -> vectors`, for the knowledge base. `model` is recorded with the data."""
+        """Register a function to replace the knowledge base's embedding model.
+
+        It takes a list of texts, and returns a vector for each. The name `model` is recorded with
+        the data, so that vectors of different models are never compared.
+        """
 
         def register(embed: Embeds) -> Embeds:
             self._server.embedder = (model, embed)
@@ -207,7 +261,15 @@ class MCP(toolkits.Decorators):
         resources: bool = False,
         tenant: str | int | None = None,
     ) -> None:
-        """Tell subscribers that a resource or a list has changed. In a call, once it commits."""
+        """Tell subscribers that a resource or a list has changed. In a call, once it commits.
+
+        Args:
+            uri: The resource that has changed.
+            tools: Whether the list of tools has changed.
+            prompts: Whether the list of prompts has changed.
+            resources: Whether the list of resources has changed.
+            tenant: Tell only this tenant's users.
+        """
         changed = {"tools": tools, "prompts": prompts, "resources": resources}
         change = {
             "uri": uri,
@@ -234,7 +296,18 @@ class MCP(toolkits.Decorators):
         answer: Answerer | None = None,
         url: str | None = None,
     ) -> TestClient:
-        """A client that calls this server in process, as `user` or with `token`."""
+        """Make a client that calls this server in process, through the app's hooks.
+
+        Args:
+            app: The app that this server is set up in.
+            user: Call as this user, without the token loader.
+            token: Call with this token, through the token loader.
+            secrets: Values by name, which replace every source of secrets.
+            transport: Replaces the network of `ctx.fetch`. Declared hosts are still enforced.
+            answer: Answers the tool's questions. It takes the request as a dict, with its `method`
+                and `params`, and returns the client's result.
+            url: The path or URL to call, for a prefix with variables or for another host.
+        """
         stand_ins = StandIns(None if user is None else Caller(user), secrets, transport)
         return TestClient(app, url or self._mount(app).path, stand_ins, token, answer)
 

@@ -31,36 +31,46 @@ _LIST_METHODS = {"template": "resources/templates/list"}
 
 @dataclass(frozen=True)
 class CallResult:
+    """What `TestClient.call` gives: the tool's result, or its error."""
+
     raw: Json
     """The result as it was on the wire."""
     notifications: list[Json]
+    """The progress and log messages that came before the result."""
     exception: BaseException | None = None
     """What the tool raised, which the agent is not shown."""
 
     @property
     def text(self) -> str:
+        """The result's text blocks, joined with newlines."""
         return "\n".join(block["text"] for block in self.raw["content"] if block["type"] == "text")
 
     @property
     def structured(self) -> Any:
+        """The result's `structuredContent`, or `None` if it has none."""
         return self.raw.get("structuredContent")
 
     @property
     def is_error(self) -> bool:
+        """Whether the call failed."""
         return bool(self.raw.get("isError"))
 
     @property
     def error(self) -> Json | None:
-        """The envelope of a failed call."""
+        """A failed call's `code`, `message`, `retryable` and any `details`. Otherwise `None`."""
         return decode(self.text) if self.is_error else None
 
     @property
     def is_replay(self) -> bool:
+        """Whether this is the stored result of an earlier call with the same idempotency key."""
         return REPLAYED in self.raw.get("_meta", ())
 
 
 class TestClient:
-    """A refused request, such as a 401 or an unknown tool, raises the SDK's `MCPError`."""
+    """Calls a server in process. `MCP.test_client` makes one.
+
+    A refused request, such as a 401 or an unknown tool, raises the SDK's `MCPError`.
+    """
 
     __test__ = False
 
@@ -89,6 +99,7 @@ class TestClient:
         }
 
     def tools(self) -> list[Json]:
+        """The tools that this user sees, each as the protocol lists it."""
         return self._list("tool")
 
     def resources(self) -> list[Json]:
@@ -96,9 +107,11 @@ class TestClient:
         return self._list("resource") + self._list("template")
 
     def prompts(self) -> list[Json]:
+        """The prompts that this user sees, each as the protocol lists it."""
         return self._list("prompt")
 
     def call(self, name: str, /, **arguments: Any) -> CallResult:
+        """Call a tool. If it fails, the result says so, and nothing is raised."""
         notifications: list[Json] = []
         outcomes: list[Outcome] = []
         params = {"name": name, "arguments": arguments}

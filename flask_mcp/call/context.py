@@ -29,9 +29,10 @@ UserType = TypeVar("UserType", default=Any)
 
 
 class Context(Injected, Generic[UserType]):
-    """Given to any parameter of this type. Helpers reach it as `current_context`.
+    """The call in progress: who makes it, its transaction, and the way back to the client.
 
-    `Context[MyUser]` gives `user` that type.
+    A tool gets it through any parameter of this type, by custom named `ctx`. Helpers reach it as
+    `current_context`. `Context[MyUser]` gives `user` that type.
     """
 
     __slots__ = ("_call",)
@@ -60,10 +61,12 @@ class Context(Injected, Generic[UserType]):
 
     @property
     def user_id(self) -> str | None:
+        """The user's `id` as a string. `None` for an anonymous caller."""
         return self._call.requester.caller.user_id
 
     @property
     def tenant(self) -> str | None:
+        """The user's `tenant` as a string, or `None` if they have none."""
         return self._call.requester.caller.tenant
 
     @property
@@ -92,6 +95,7 @@ class Context(Injected, Generic[UserType]):
 
     @property
     def logger(self) -> logging.LoggerAdapter[logging.Logger]:
+        """A logger that adds the call's fields to each record, and redacts its secrets."""
         return self._call.requester.logger
 
     def log(self, *values: object, **fields: Any) -> None:
@@ -99,7 +103,7 @@ class Context(Injected, Generic[UserType]):
         self.logger.info(" ".join(map(str, values)), extra=fields, stacklevel=2)
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
-        """Tell the client how far the tool has come."""
+        """Tell the client how far the tool has come. The tool needs `stream=True` or `task=`."""
         seconds = self._call.deadline.check()
         if self._streams("progress"):
             on_the_hub(self._call.client.progress, done, total, message, seconds)
@@ -198,7 +202,11 @@ class Context(Injected, Generic[UserType]):
         method: str = "GET",
         **options: Unpack[FetchOptions],
     ) -> Any:
-        """Like `fetch`, but gives the JSON body, and turns any failure into a `ToolError`."""
+        """Like `fetch`, but gives the JSON body, and turns any failure into a `ToolError`.
+
+        The body is validated if `schema` is a pydantic type. For a failed status,
+        `error_map(response, body_text)` may return a `ToolError` of its own, or `None`.
+        """
         headers = httpx2.Headers(options.get("headers"))
         headers.setdefault("accept", "application/json")
         options["headers"] = headers
@@ -235,3 +243,4 @@ active_context: ContextVar[Context] = ContextVar("flask_mcp.context")
 current_context = cast(
     Context, LocalProxy(active_context, unbound_message="There is no MCP call in progress.")
 )
+"""The `Context` of the call in progress, for code that is not handed it."""

@@ -16,12 +16,29 @@ NOT_ERRORS = ("ok", "replayed", "input_required", "cancelled")
 
 @dataclass(frozen=True, slots=True)
 class CallRecord:
-    """What `call_finished` is sent with. Nothing in it is a secret that the call knew."""
+    """What `call_finished` is sent with. Nothing in it is a secret that the call knew.
+
+    Args:
+        name: The name of the tool or prompt, or the URI pattern of the resource.
+        kind: What was called, such as `"tool"`.
+        toolkit: Its toolkit's id, which is `"app"` for the app's own. `None` if there is no such
+            tool.
+        server: The name of the `MCP`.
+        user_id: The caller's id.
+        tenant: The caller's tenant.
+        outcome: `"ok"`, `"replayed"`, `"input_required"`, `"cancelled"`, `"refused"`, or an
+            error's code.
+        duration_ms: The time from just after the token loader to the end.
+        finished_at: The end, in UTC.
+        origin: `"http"`, `"task"`, `"cli"` or `"test"`.
+        session_id: The client's `X-Session-Id` header.
+        request_id: The request's JSON-RPC id.
+        arguments: The arguments as they were sent. Only for a tool with `log_arguments=True`.
+    """
 
     name: str
     kind: str
     toolkit: str | None
-    """`None` if there is no such tool."""
     server: str
     user_id: str | None
     tenant: str | None
@@ -32,10 +49,10 @@ class CallRecord:
     session_id: str | None
     request_id: str | int | None
     arguments: dict[str, Any] | None
-    """Only for a tool with `log_arguments=True`."""
 
     @property
     def is_error(self) -> bool:
+        """Whether the call failed or was refused."""
         return self.outcome not in NOT_ERRORS
 
 

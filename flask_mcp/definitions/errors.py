@@ -13,9 +13,15 @@ _NO_LONGER_TRUE = re.compile(r" and was rolled back| Nothing was changed\.| Try 
 
 
 class ToolError(Exception):
-    """A failure worded for the agent.
+    """Raise this to fail a call with a message that the agent may read.
 
-    `details` goes to the agent. `data` and `__cause__` go only to the log.
+    Args:
+        message: What went wrong, and what the model could do about it.
+        code: A fixed name for this kind of failure, such as `"OUT_OF_STOCK"`.
+        retryable: Whether the same call might succeed later.
+        details: Further data for the agent, with a JSON form.
+        data: Further data that goes only to the log, as the error's `__cause__` does.
+        severity: With `"error"`, the call is logged at the level ERROR.
     """
 
     _is_after_a_commit = False
@@ -78,6 +84,7 @@ INTERNAL_ERROR = ToolError(
     code="INTERNAL_ERROR",
     severity="error",
 )
+"""What the agent gets for an unexpected exception. A raw handler can send it with `to_result`."""
 
 
 def envelope(error: ToolError) -> dict[str, Any]:

@@ -14,11 +14,19 @@ _BASE_URL = re.compile(rf"(https://[a-z0-9.-]+(:\d+)?|{LOOPBACK})(/[\w.~%-]+)*/?
 
 @dataclass(frozen=True)
 class OAuthServer:
-    """Lets people connect a client by logging in to the app. With Flask-Login, pass nothing.
+    """Lets people connect an agent by logging in to the app. With Flask-Login, pass nothing.
 
-    `current_user` gives the user of the request's cookies, or `None`. `login_url` is where the
-    others are sent, with `?next=`. `scopes` says in plain words what each scope allows.
-    `base_url` is the app's outside address, for where a request does not show it.
+    Args:
+        current_user: A function that gives the user of the request's cookies, or `None`.
+        login_url: Where someone who is not logged in is sent, with `?next=`. It may be a function,
+            which is given the path to come back to.
+        scopes: For each scope, what it allows, in the words that the consent page shows.
+        base_url: The app's one outside address, with any prefix. The `Host` header is then not
+            read at all. By default, the address is the request's.
+        dynamic_registration: Whether clients may register themselves.
+        access_token_lifetime: In seconds. An hour by default.
+        refresh_token_lifetime: In seconds. An agent that is idle for longer has to log in again.
+            90 days by default.
     """
 
     current_user: Callable[[], Any] | None = None

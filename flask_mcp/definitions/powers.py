@@ -21,10 +21,16 @@ Origin = tuple[str, str, int]
 
 @dataclass(frozen=True)
 class OAuth2ClientCredentials:
-    """Sign a toolkit's requests to `api_host` with a token minted at `token_url`.
+    """Sign a toolkit's requests with a token from OAuth's client credentials grant.
 
-    `client_id_secret` and `client_secret_secret` are the names of declared secrets. `audience`
-    (Auth0) and `resource` (RFC 8707) name the API to a provider that asks which one is meant.
+    Args:
+        token_url: Where the provider gives out tokens.
+        client_id_secret: The name of the declared secret that holds the client's id.
+        client_secret_secret: The name of the one that holds the client's secret.
+        api_host: The one host that gets the token. For a port other than 443, its whole origin.
+        scope: The scope to ask for.
+        audience: The API that the token is for, as Auth0 wants it named.
+        resource: The same, for a provider that follows RFC 8707.
     """
 
     token_url: str
@@ -37,6 +43,18 @@ class OAuth2ClientCredentials:
 
 
 class PowerOptions(TypedDict, total=False):
+    """What a toolkit declares that it needs. `MCP` takes the same for the app's own tools.
+
+    Args:
+        secrets: The names of the secrets that its tools may read.
+        egress: The public hosts that they may reach over HTTPS, such as `"*.example.com"`.
+        internal_egress: Origins that may be private, such as `"http://billing.internal:8080"`.
+        scopes: Any of `"knowledge:search"` and `"knowledge:ingest"`, for the knowledge base.
+        auth: How to get the token that signs its requests.
+        strict_egress: Whether its tools are kept from opening sockets of their own. The default is
+            true for a toolkit, and false for the app's own tools.
+    """
+
     secrets: Collection[str]
     egress: Collection[str]
     internal_egress: Collection[str]

@@ -24,6 +24,12 @@ _normalised = cache(uris.normalised)  # only for declared URIs, of which there a
 
 
 class ResourceOptions(CommonOptions, total=False):
+    """The options of a resource, beside the `CommonOptions`.
+
+    Args:
+        mime_type: The type of its contents, such as `"text/markdown"`.
+    """
+
     mime_type: str | None
 
 

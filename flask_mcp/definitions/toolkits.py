@@ -44,7 +44,11 @@ class Decorators(ABC):
     @overload
     def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
-        """Serve a function as a tool."""
+        """Serve a function as a tool, which an agent can call. Use it with or without options.
+
+        The signature and the docstring tell the model what the tool takes and does. A parameter
+        of type `Context` is filled in by the library. The function is returned unchanged.
+        """
         return self._declare(function, lambda each: compile_tool(each, self._powers, options))
 
     def resource(self, uri: str, /, **options: Unpack[ResourceOptions]) -> Callable[[F], F]:
@@ -61,11 +65,17 @@ class Decorators(ABC):
     @overload
     def prompt(self, /, **options: Unpack[CommonOptions]) -> Callable[[F], F]: ...
     def prompt(self, function: Any = None, /, **options: Unpack[CommonOptions]) -> Any:
-        """Serve a function as a prompt."""
+        """Serve a function as a prompt: a message template that a user picks from a menu.
+
+        The function returns a message, or a list of them.
+        """
         return self._declare(function, lambda each: compile_prompt(each, self._powers, options))
 
     def completion(self, function: F, /) -> F:
-        """Suggest values for the arguments of prompts and resource templates."""
+        """Register a function that suggests values for the arguments of prompts and templates.
+
+        It takes any of `ref`, `argument`, `value` and `arguments`, and returns a list of strings.
+        """
         self._add(compile_completion(function, self._powers))
         return function
 
@@ -80,7 +90,10 @@ class Decorators(ABC):
 
 
 class Toolkit(Decorators):
-    """A bundle of tools with declared powers. It needs no app until it is registered."""
+    """A bundle of tools that declares the secrets and hosts that it needs.
+
+    It needs no app until `MCP.register_toolkit` serves it, so it can be shipped as a package.
+    """
 
     def __init__(self, id: str, **powers: Unpack[PowerOptions]) -> None:
         self._powers = Powers(id, powers)
@@ -88,6 +101,7 @@ class Toolkit(Decorators):
 
     @property
     def id(self) -> str:
+        """The prefix of its tools' names, and the name under which its secrets are kept."""
         return self._powers.id
 
     @classmethod
@@ -119,10 +133,21 @@ class Toolkit(Decorators):
         options: ToolOptions | None = None,
         **powers: Unpack[PowerOptions],
     ) -> Self:
-        """Another service's API, from its OpenAPI document or the path of that.
+        """Make a toolkit that calls another service's API, with a tool for each operation.
 
-        Every request carries `headers` and `params`, in which `{NAME}` is the caller's secret of
-        that name. Every tool gets `options`.
+        Args:
+            id: The toolkit's id.
+            spec: An OpenAPI 3.0, 3.1 or Swagger 2 document, or the path of its JSON or YAML file.
+            base_url: Where the API is. If this has no path, the document's base path is added.
+            methods: The HTTP methods to expose.
+            include: Patterns of paths, tags, operation ids or tools' names. If given, only the
+                operations that match are exposed.
+            exclude: Patterns of the operations to leave out.
+            headers: Sent with every request. `{NAME}` stands for the caller's secret of that name.
+            params: The same, for the query string.
+            options: Options for every tool, such as `{"timeout": 10}`.
+            **powers: Further declarations. With neither `egress` nor `internal_egress`, an HTTPS
+                `base_url` is the one host that the toolkit may reach.
         """
         service = remote.Service(documents.read(spec), base_url, headers or {}, params or {})
         toolkit = cls(id, **service.with_its_needs(powers))

@@ -32,6 +32,21 @@ _ASK_FOR_A_UUID = (
 
 
 class CommonOptions(TypedDict, total=False):
+    """The options of a prompt, which tools and resources take too.
+
+    Args:
+        name: What clients call it by, in place of the function's name. A tool's or a prompt's has
+            1 to 64 letters, digits, `_` or `-`.
+        title: A name to show to people.
+        description: What the model reads, in place of the docstring.
+        timeout: The deadline in seconds, in place of `MCP_TIMEOUT`.
+        scopes: The scopes that a caller must have.
+        visible: A function of the user. Those for whom it is false can neither see nor call this.
+        log_arguments: Whether the record of each call keeps its arguments.
+        meta: The `_meta` of its entry in the list, for the client's program.
+        icons: The URL of an icon, or a list of icons.
+    """
+
     name: str | None
     title: str | None
     description: str | None
@@ -44,6 +59,28 @@ class CommonOptions(TypedDict, total=False):
 
 
 class ToolOptions(CommonOptions, total=False):
+    """The options of a tool, beside the `CommonOptions`.
+
+    Args:
+        input: A model or a JSON Schema for the arguments. The function takes them as one
+            parameter, or field by field.
+        output: A type or a JSON Schema for the result, in place of the return annotation.
+        ui: A template's name or a resource's URI: the page that shows the result.
+        annotations: Hints for clients, such as `{"destructiveHint": True}`. Each wins over the one
+            that the library derives.
+        mutating: Whether the tool may write. If not, its transaction is read-only.
+        atomic: If true, `commit()` waits for the end of the call. If false, it commits at once.
+            The default is true, except for an exposed view with no key and no task.
+        isolation: The isolation level of the call's transaction.
+        task: Run in the background. With `"required"`, only for clients that know tasks.
+        before_task: A function of `ctx` that asks the user before the task is stored.
+        always_on: List the tool first, and keep it listed past the server's `max_tools`.
+        stream: Let the tool send progress and log messages while it runs.
+        rate_limit: How often each user may call it, as in `"100/hour;2/second"`.
+        idempotency_key: The name of the argument that tells a retry from a new request.
+        max_result_size: The most bytes that a result may have, in place of `MCP_MAX_RESULT_SIZE`.
+    """
+
     input: Any
     output: Any
     ui: str | None

@@ -9,7 +9,13 @@ from uuid import UUID
 
 @dataclass(frozen=True)
 class User:
-    """A ready user. Any other object with an `id` does as well."""
+    """A user, for an app that has no class of its own. Any object with an `id` does as well.
+
+    Args:
+        id: A string, an int or a UUID.
+        tenant: The customer or organisation that the user belongs to, if the app has several.
+        scopes: The permissions that the user has, which a tool can demand with `scopes=`.
+    """
 
     id: Any
     tenant: Any = None
@@ -21,6 +27,7 @@ class User:
     is_anonymous = False
 
     def get_id(self) -> str:
+        """The id as a string, as Flask-Login wants it."""
         return _as_key(self.id, "id")
 
 

@@ -7,10 +7,21 @@ from flask_mcp.transport.auth.jwt import Verifier
 
 
 class JWTVerifier(Verifier):
-    """Accepts access tokens that `issuer` signed for `audience` and that have not expired.
+    """A token loader for the access tokens of an identity provider, such as Auth0.
 
-    `audience` may be a function, for one that differs by host. The app then needs `TRUSTED_HOSTS`.
-    `key` is a public key, or a shared secret together with `algorithms=["HS256"]`.
+    It accepts those that `issuer` signed for `audience` and that have not expired.
+
+    Args:
+        issuer: The `iss` that a token must have.
+        audience: The audience that it must have. It may be a function, for one that differs by
+            host. The app then needs `TRUSTED_HOSTS`.
+        jwks_url: Where the provider publishes its keys.
+        key: In place of `jwks_url`, one PEM public key, or a shared secret.
+        algorithms: The signatures to accept. A shared secret needs `["HS256"]` or the like.
+        audience_claim: The claim that holds the audience.
+        scope_claims: The claims that hold scopes. A dot leads into a nested object.
+        scope_prefix: What the provider puts in front of each scope's name.
+        advertised_scopes: The scopes that clients are told to ask for, in place of the tools'.
     """
 
     def _expected_audience(self) -> str:

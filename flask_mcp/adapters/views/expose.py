@@ -27,11 +27,24 @@ Options = Mapping[str, Any]
 
 
 class ViewOptions(ToolOptions, total=False):
+    """The options of exposed views, beside the `ToolOptions`.
+
+    Args:
+        form: Send the arguments as a form, and not as JSON.
+        error_categories: The categories of `flash()` that mean that the view has failed.
+    """
+
     form: bool
     error_categories: Collection[str]
 
 
 class ExposeOptions(ViewOptions, total=False):
+    """The options of one exposed view, beside the `ViewOptions`.
+
+    Args:
+        method: The HTTP method to use, if the view has several.
+    """
+
     method: str
 
 

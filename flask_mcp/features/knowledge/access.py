@@ -15,6 +15,11 @@ from flask_mcp.features.knowledge.shelf import Shelf
 
 
 class Knowledge:
+    """The calling user's documents. A tool has this as `ctx.knowledge`.
+
+    Reading needs the toolkit's scope `knowledge:search`, and writing needs `knowledge:ingest`.
+    """
+
     def __init__(
         self, powers: Powers, shelf: Shelf, embeddings: Embeddings, on_work: Callable[[], object]
     ) -> None:
@@ -40,7 +45,10 @@ class Knowledge:
         return Search(shelf.db, self._embeddings, shelf.owner, limit, only).run(query)
 
     def get_document(self, id: str, *, start: int = 0, length: int | None = None) -> Document:
-        """Fails the call with `NOT_FOUND` unless the caller has a document of this id."""
+        """A document with its text, or with `length` characters of that from `start` on.
+
+        Fails the call with `NOT_FOUND` unless the caller has a document of this id.
+        """
         document = self._shelf_for("knowledge:search").get(id, start, length)
         if document is None:
             raise LibraryError("There is no such document.", code="NOT_FOUND")
@@ -65,7 +73,7 @@ class Knowledge:
         limit: int = 50,
         cursor: str | None = None,
     ) -> Page[Summary]:
-        """The newest first, without their texts."""
+        """A page of documents without their texts, the newest first."""
         shelf, dates = self._shelf_for("knowledge:search"), {"since": since, "before": before}
         only = parsed(Filters, source=source, author=author, feed=feed, status=status, **dates)
         return shelf.documents(only, limit, cursor)
@@ -73,6 +81,7 @@ class Knowledge:
     def list_feeds(
         self, *, source: str | None = None, limit: int = 50, cursor: str | None = None
     ) -> Page[FeedSummary]:
+        """A page of feeds, each with its number of documents."""
         shelf = self._shelf_for("knowledge:search")
         return shelf.feeds(parsed(Filters, source=source).source, limit, cursor)
 

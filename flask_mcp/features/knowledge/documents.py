@@ -110,6 +110,8 @@ class NewDocument(BaseModel):
 
 @dataclass(frozen=True)
 class Hit:
+    """A document that a search found, with the passage of it that fits best."""
+
     document_id: str
     title: str
     url: str | None
@@ -147,6 +149,8 @@ class Summary:
 
 @dataclass(frozen=True)
 class Document(Summary):
+    """A document with its text."""
+
     text: str
     text_length: int
     """That of the whole text, of which `text` may be a range."""
@@ -154,6 +158,8 @@ class Document(Summary):
 
 @dataclass(frozen=True)
 class FeedSummary:
+    """A feed, with the number of its documents."""
+
     key: str
     name: str
     label: str | None
@@ -163,12 +169,16 @@ class FeedSummary:
 
 @dataclass(frozen=True)
 class File:
+    """The bytes that were fetched for a document."""
+
     content: bytes
     mime_type: str | None
 
 
 @dataclass(frozen=True)
 class Page(Generic[T]):
+    """A part of a long list."""
+
     items: list[T]
     next_cursor: str | None
     """Pass it as `cursor` for the next page. `None` on the last."""

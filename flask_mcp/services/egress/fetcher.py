@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class FetchOptions(TypedDict, total=False):
+    """The options of `ctx.fetch`. They mean what they do in httpx2. `auth` is (user, password)."""
+
     params: Any
     headers: Mapping[str, str] | None
     json: Any
