@@ -5,6 +5,7 @@ from tests.support.postgres import Cluster
 
 NAMES = {
     "peers": "against_peers",
+    "orm": "orm",
     "parts": "parts",
     "features": "features",
     "tasks": "tasks",

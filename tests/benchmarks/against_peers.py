@@ -8,11 +8,10 @@ from importlib.metadata import version
 from statistics import median
 
 from tests.benchmarks import chart
-from tests.benchmarks.load import GUNICORN, PINNED, Load, pin_postgres, print_table
+from tests.benchmarks.load import GUNICORN, PINNED, Load, in_rounds, pin_postgres, print_table, rate_and_ratio, uvicorn
 from tests.support.processes import Process, free_port, gunicorn
 from tests.support.wire import HANDSHAKE, MODERN
 
-ROUNDS, SECONDS = int(os.environ.get("ROUNDS", 9)), int(os.environ.get("SECONDS_EACH", 2))
 US, BARE, IN_FULL = "Flask-MCP", "bare Flask view", "with auth and logs"
 PEERS = ["FastMCP", "SDK", "django-mcpz", BARE]
 TOKEN = "a-token-of-the-usual-length-0123456789"
@@ -57,16 +56,7 @@ def contestants(url):
         )
 
     def asgi(factory):
-        options = "--factory --loop uvloop --http httptools --log-level warning"
-        port = free_port()
-        command = [
-            *PINNED,
-            sys.executable,
-            "-m",
-            "uvicorn",
-            f"tests.benchmarks.peers.asgi:{factory}",
-        ]
-        return Process([*command, *options.split(), f"--port={port}"], port, {"DATABASE_URL": url})
+        return uvicorn(f"tests.benchmarks.peers.asgi:{factory}", DATABASE_URL=url)
 
     yield US, wsgi("ours")
     yield IN_FULL, wsgi("ours", IN_FULL="1")
@@ -77,7 +67,6 @@ def contestants(url):
 
 
 def measure(db):
-    rates = defaultdict(list)
     with ExitStack() as running:
         servers = {name: running.enter_context(server) for name, server in contestants(db.url)}
         loads = {
@@ -86,12 +75,7 @@ def measure(db):
             for name, server in servers.items()
             if "tiny" in work or name not in (BARE, IN_FULL)
         }
-        for load in loads.values():
-            load.per_second(1)
-        for _ in range(ROUNDS):
-            for key, load in loads.items():
-                rates[key].append(load.per_second(SECONDS))
-    return rates
+        return in_rounds(loads)
 
 
 def main(cluster):
@@ -100,16 +84,9 @@ def main(cluster):
     db("CREATE TABLE items (id bigserial PRIMARY KEY, name text)")
     rates = measure(db)
 
-    def cell(work, name):
-        if (work, name) not in rates:
-            return ""
-        ours, theirs = rates[work, US], rates[work, name]
-        ratio = median(one / other for one, other in zip(ours, theirs, strict=True))
-        return f"{median(theirs):,.0f}" + (f" ({ratio:.2f}x)" if name in PEERS else "")
-
     columns = [US, *PEERS, IN_FULL]
     print_table(
-        ["Work", *columns], [[work, *(cell(work, name) for name in columns)] for work in WORK]
+        ["Work", *columns], [[work, *(rate_and_ratio(rates, work, name, US) for name in columns)] for work in WORK]
     )
     print(
         "\n"

@@ -1,4 +1,5 @@
--- For wrk: posts the file args[1], and counts the replies that differ from the file args[2].
+-- For wrk: posts the file args[1], or sends a GET if that is empty, and
+-- counts the replies that differ from the file args[2].
 -- FRESH-KEY in the body is replaced by a new string each time.
 local threads = {}
 
@@ -13,6 +14,9 @@ end
 function init(args)
   wrk.method, wrk.body, expected, wrong = "POST", read(args[1]), read(args[2]), 0
   local before, after = wrk.body:match("^(.*)FRESH%-KEY(.*)$")
+  if wrk.body == "" then
+    wrk.method, wrk.body = "GET", nil
+  end
   if before then
     local run, count = tostring({}) .. os.time(), 0
     function request()
@@ -28,8 +32,8 @@ function response(status, headers, body)
   end
 end
 
-function done(summary)
+function done(summary, latency)
   local errors = summary.errors
   local failed = threads[1]:get("wrong") + errors.connect + errors.read + errors.write + errors.timeout
-  io.write(string.format("\n%d %d %d\n", summary.requests, summary.duration, failed))
+  io.write(string.format("\n%d %d %d %d\n", summary.requests, summary.duration, failed, latency:percentile(99)))
 end
