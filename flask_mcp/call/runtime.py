@@ -59,7 +59,7 @@ class Runtime:
         if self.server.logger is None:
             logs.provide_output(self.host.is_debugging())
         if self.settings.gevent_wait_callback:
-            from flask_mcp.services.database.drivers.psycopg2 import install_wait_callback
+            from flask_mcp.services.database.drivers.psycopg2_waits import install_wait_callback
 
             install_wait_callback(self.logger)
 

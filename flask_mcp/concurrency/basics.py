@@ -1,6 +1,7 @@
 """What works alike on threads and on greenlets."""
 
 import os
+import select
 import selectors
 import sys
 import threading
@@ -92,8 +93,15 @@ def wait_for_socket(
     import gevent.socket
 
     wait = gevent.socket.wait_write if writing else gevent.socket.wait_read
-    with gevent.Timeout(seconds, False):
+    with nullcontext() if seconds is None else gevent.Timeout(seconds, False):
         wait(descriptor)
+
+
+def hold_for_socket(descriptor: int, seconds: float) -> bool:
+    """Wait for something to read, and let no greenlet run meanwhile. Says whether it came."""
+    poller = unpatched("poll", "select")()
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(seconds * 1000))
 
 
 @cache

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from flask_mcp.concurrency.basics import PerProcess, spawn, under_gevent, unpatched
+from flask_mcp.concurrency.census import census
 
 T = TypeVar("T")
 
@@ -72,7 +73,7 @@ def aside(work: Callable[[], T], hold: float = 0) -> T:
     if not under_gevent() or _way_to_the_hub():
         return work()
     errand = _Errand(partial(copy_context().run, work))
-    outcome = _blocking_calls().spawn(errand.run)
+    outcome = _blocking_calls().spawn(census().timed(errand.run))
     if not (hold and errand.ends_within(hold)):
         outcome.wait()
     return errand.wait()
@@ -95,7 +96,22 @@ def spawn_native(work: Callable[[], object]) -> None:
 
 
 def native_sleep(seconds: float) -> None:
-    (unpatched("sleep", "time") if under_gevent() else time.sleep)(seconds)
+    if not under_gevent():
+        time.sleep(seconds)
+        return
+    with census().asleep():
+        unpatched("sleep", "time")(seconds)
+
+
+def is_alone(*, may_wait: bool = False) -> bool:
+    """Whether this is a gevent worker in which no other thread has work.
+
+    Until the caller switches, nothing else can then see what it does. With `may_wait`, calls that
+    were only just put `aside` get a moment to end.
+    """
+    if not under_gevent() or _way_to_the_hub():
+        return False
+    return census().is_alone() or (may_wait and census().is_alone_soon())
 
 
 class _Errand(Generic[T]):
@@ -168,7 +184,8 @@ def _run_off_the_hub(pool: Any, work: Callable[[], T]) -> T:
 def _thread_pool(size: int) -> Any:
     from gevent.threadpool import ThreadPool
 
-    return ThreadPool(size)
+    census().pools.append(pool := ThreadPool(size))
+    return pool
 
 
 def _loop_is_running() -> bool:

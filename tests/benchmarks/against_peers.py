@@ -1,15 +1,22 @@
 """Requests a second of each contestant, in interleaved rounds of one run."""
 
 import os
-import sys
-from collections import defaultdict
 from contextlib import ExitStack
 from importlib.metadata import version
 from statistics import median
 
 from tests.benchmarks import chart
-from tests.benchmarks.load import GUNICORN, PINNED, Load, in_rounds, pin_postgres, print_table, rate_and_ratio, uvicorn
-from tests.support.processes import Process, free_port, gunicorn
+from tests.benchmarks.load import (
+    GUNICORN,
+    PINNED,
+    Load,
+    in_rounds,
+    pin_postgres,
+    print_table,
+    rate_and_ratio,
+    uvicorn,
+)
+from tests.support.processes import gunicorn
 from tests.support.wire import HANDSHAKE, MODERN
 
 US, BARE, IN_FULL = "Flask-MCP", "bare Flask view", "with auth and logs"
@@ -86,7 +93,8 @@ def main(cluster):
 
     columns = [US, *PEERS, IN_FULL]
     print_table(
-        ["Work", *columns], [[work, *(rate_and_ratio(rates, work, name, US) for name in columns)] for work in WORK]
+        ["Work", *columns],
+        [[work, *(rate_and_ratio(rates, work, name, US) for name in columns)] for work in WORK],
     )
     print(
         "\n"

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Self
 
+from flask_mcp.services.database.drivers.base import OneStatement
+
 if TYPE_CHECKING:
     from flask_mcp.services.database.transaction import Transaction
 
@@ -91,7 +93,7 @@ class _GuardedCursor:
     def execute(self, query: Any, *args: Any, **kwargs: Any) -> Any:
         usual: Any = super()
         parameters = args[0] if args else kwargs.get("vars") or kwargs.get("params")
-        run = partial(usual.execute, query, *args, **kwargs)
+        run = OneStatement(usual.execute, query, *args, **kwargs)
         return self._run_sql(query, [parameters or kwargs.get("args")], run)
 
     def executemany(self, query: Any, rows: Iterable[Any], **kwargs: Any) -> Any:

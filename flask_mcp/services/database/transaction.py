@@ -219,7 +219,7 @@ class Transaction:
                 self._release()
                 self._forget_the_transaction()
             else:
-                self._has_run, driver.has_writes_at_stake = True, not self.rules.read_only
+                self._has_run = True
                 return cursor
         raise drivers.ConnectionFailed("No connection of the pool is alive.")
 

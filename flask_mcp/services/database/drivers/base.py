@@ -5,6 +5,7 @@ import re
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 from flask_mcp.services.database import statements
@@ -24,6 +25,10 @@ _WRITES = re.compile(
 
 class ConnectionFailed(OSError):
     """The database cannot be reached, as found by us and not by its driver."""
+
+
+class OneStatement(partial[Any]):
+    """A call of a driver that sends a single statement, as against a COPY or an `executemany`."""
 
 
 class Driver:
@@ -66,6 +71,10 @@ class Driver:
     @staticmethod
     def failure_of(error: BaseException) -> Failure | None:
         return "outage" if isinstance(error, ConnectionFailed) else None
+
+    @classmethod
+    def yielding(cls, connection: Any) -> Any:
+        """For a driver that would stop a gevent worker: a `cursor` and a `rollback` that do not."""
 
     def place(self) -> object:
         """Equal for two connections only if they are to the same database, as the same user."""

@@ -11,7 +11,13 @@ from weakref import WeakSet
 from flask_mcp import concurrency
 from flask_mcp.services.database import statements
 from flask_mcp.services.database.drivers import postgres_state
-from flask_mcp.services.database.drivers.base import ConnectionFailed, Driver, Failure, shut_down
+from flask_mcp.services.database.drivers.base import (
+    ConnectionFailed,
+    Driver,
+    Failure,
+    OneStatement,
+    shut_down,
+)
 from flask_mcp.services.database.drivers.postgres_lexer import bare
 from flask_mcp.services.database.rules import Rules
 from flask_mcp.services.database.statements import Effect
@@ -167,7 +173,7 @@ class Postgres(Driver):
     def execute(self, sql: str, parameters: Sequence[Any] | None = None) -> Any:
         start, self._unsent = self._unsent, self._always
         cursor = self.wait_for(
-            partial(self.execute_in_place, self.connection, start + sql, parameters)
+            OneStatement(self.execute_in_place, self.connection, start + sql, parameters)
         )
         if start:
             _used.discard(self.connection)
@@ -196,9 +202,9 @@ class Postgres(Driver):
 
     def wait_for(self, run: Callable[[], Any]) -> Any:
         """Wait for the server without stopping a gevent worker."""
-        if self.is_cooperative():
+        if not concurrency.under_gevent() or self.is_cooperative():
             return run()
-        return concurrency.aside(run, watchdog().hold if self.has_writes_at_stake else 0)
+        return self._beside_greenlets(run, watchdog().hold if self.has_writes_at_stake else 0)
 
     @contextmanager
     def as_owner(self, settings: Sequence[str] | None) -> Iterator[None]:
@@ -276,6 +282,9 @@ class Postgres(Driver):
     def take_notifications(self) -> bool:
         """Whether a NOTIFY has arrived since this was last asked."""
         raise NotImplementedError
+
+    def _beside_greenlets(self, run: Callable[[], Any], hold: float) -> Any:
+        return concurrency.aside(run, hold)
 
     def _end_through_driver(self, command: str) -> None:
         self.execute(command)

@@ -1,8 +1,8 @@
 """psycopg2, the default driver."""
 
-import logging
+import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -11,8 +11,11 @@ from psycopg2 import extensions
 from psycopg2.sql import Composable
 
 from flask_mcp import concurrency
-from flask_mcp.services.database.drivers.base import Failure, Guard
+from flask_mcp.services.database import statements
+from flask_mcp.services.database.drivers import psycopg2_waits
+from flask_mcp.services.database.drivers.base import Failure, Guard, OneStatement
 from flask_mcp.services.database.drivers.postgres import Postgres
+from flask_mcp.services.database.watchdog import watchdog
 from flask_mcp.services.deadline import Deadline
 
 
@@ -25,6 +28,7 @@ class Psycopg2(Postgres):
     def __init__(self, connection: Any, deadline: Deadline, *, is_ours: bool = False) -> None:
         super().__init__(connection, deadline, is_ours=is_ours)
         self._notices = list(connection.notices) if type(connection.notices) is list else None
+        self._is_stock = psycopg2_waits.is_stock(type(connection))
 
     @staticmethod
     def options_in(url: str) -> dict[str, Any]:
@@ -58,6 +62,11 @@ class Psycopg2(Postgres):
     def is_own_error(error: BaseException) -> bool:
         return isinstance(error, psycopg2.Error)
 
+    @classmethod
+    def yielding(cls, connection: Any) -> Any:
+        is_plain = (type(connection), connection.cursor_factory) == (extensions.connection, None)
+        return _Yielding(connection) if is_plain and not cls.is_cooperative() else None
+
     def options(self) -> dict[str, Any]:
         return {**self.connection.info.dsn_parameters, "password": self.connection.info.password}
 
@@ -65,6 +74,7 @@ class Psycopg2(Postgres):
         options: Any = dict(zip(("name", "cursor_factory", "withhold"), args, strict=False))
         options |= kwargs
         usual = options.get("cursor_factory") or self.connection.cursor_factory or extensions.cursor
+        self._is_stock &= psycopg2_waits.is_stock(usual)
         if options.get("name") and self.connection.autocommit:
             # psycopg2 makes a server-side cursor only in a transaction that it began itself.
             self.connection.autocommit = False
@@ -93,14 +103,65 @@ class Psycopg2(Postgres):
         if self.is_ours:
             self.connection.notifies.clear()
 
+    def _beside_greenlets(self, run: Callable[[], Any], hold: float) -> Any:
+        if type(run) is OneStatement and self._is_stock and concurrency.is_alone(may_wait=not hold):
+            return psycopg2_waits.cooperatively(self.connection, run, hold)
+        return concurrency.aside(run, hold)
+
     def _end_through_driver(self, command: str) -> None:
         if self.connection.status == extensions.STATUS_BEGIN:
-            self.wait_for(getattr(self.connection, command.lower()))
+            self.wait_for(OneStatement(getattr(self.connection, command.lower())))
         else:
             self.execute(command)
 
     def _must_end(self) -> bool:
         return self.is_open() or self.connection.status == extensions.STATUS_BEGIN
+
+
+class _Yielding:
+    """Lets other greenlets run while a token loader or a hook reads. What writes does not."""
+
+    has_written = False
+
+    def __init__(self, connection: Any) -> None:
+        self._driver = Psycopg2(connection, Deadline(math.inf))
+
+    def cursor(self) -> Any:
+        cursor = self._driver.connection.cursor(cursor_factory=_YieldingCursor)
+        cursor.owner = self
+        return cursor
+
+    def rollback(self) -> None:
+        connection = self._driver.connection
+        if connection.status == extensions.STATUS_BEGIN and self._can_yield():
+            psycopg2_waits.cooperatively(connection, connection.rollback)
+        else:
+            connection.rollback()
+
+    def run(self, query: Any, send: Callable[[], None]) -> None:
+        self.has_written |= type(query) is not str or statements.may_write(query)
+        if self.has_written or not self._can_yield():
+            send()
+            return
+        watch = watchdog().watch(self._driver)  # A page may yet want a lock that the read has.
+        try:
+            psycopg2_waits.cooperatively(self._driver.connection, send)
+        finally:
+            watch.end()
+
+    def _can_yield(self) -> bool:
+        return not Psycopg2.is_cooperative() and concurrency.is_alone()
+
+
+class _YieldingCursor(extensions.cursor):
+    owner: _Yielding
+
+    def execute(self, query: Any, vars: Any = None) -> None:
+        self.owner.run(query, partial(super().execute, query, vars))
+
+    def executemany(self, query: Any, vars_list: Any) -> None:
+        self.owner.has_written = True
+        super().executemany(query, vars_list)
 
 
 class _Copying:
@@ -151,20 +212,3 @@ class _ServerSide(_Copying):
 @cache
 def _mixed(extra: type, guarded: type) -> type:
     return type(guarded.__name__, (extra, guarded), {})
-
-
-def install_wait_callback(logger: logging.Logger) -> None:
-    """Under gevent, let other greenlets run while psycopg2 waits, in the whole process."""
-    if not concurrency.under_gevent() or Psycopg2.is_cooperative():
-        return
-
-    def wait(connection: extensions.connection) -> None:
-        while (state := connection.poll()) != extensions.POLL_OK:
-            writing = state == extensions.POLL_WRITE
-            concurrency.wait_for_socket(connection.fileno(), writing=writing)
-
-    extensions.set_wait_callback(wait)
-    logger.info(
-        "Installed a psycopg2 wait callback, as MCP_GEVENT_WAIT_CALLBACK asks. psycopg2 now "
-        "refuses COPY and large objects in this process."
-    )

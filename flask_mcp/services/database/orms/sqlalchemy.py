@@ -10,12 +10,14 @@ from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.orm import scoped_session
 from sqlalchemy.pool import NullPool
 
+from flask_mcp.concurrency import under_gevent
 from flask_mcp.definitions.settings import Settings
 from flask_mcp.services.database import drivers, sources
 from flask_mcp.services.database.drivers import Driver
 from flask_mcp.services.database.orms import Notes
 from flask_mcp.services.database.orms.owner import owner_settings
 from flask_mcp.services.database.orms.sqlalchemy_link import SessionLink, connections_of
+from flask_mcp.services.database.orms.sqlalchemy_waits import in_request
 from flask_mcp.services.database.sources import Address, Lease, Source
 from flask_mcp.services.database.work import UnitOfWork, active_work
 
@@ -105,6 +107,9 @@ class SessionStay:
         self._isolated: Any = None
         if not isinstance(self.scoped.registry, _Registry):
             self.scoped.registry = _Registry(self.scoped.registry)
+        self._outer, scoped = in_request.get(), self.scoped
+        if under_gevent():
+            in_request.set(lambda raw: raw in connections_of(scoped()))
 
     def choose_isolation(self, level: str) -> None:
         session = self._isolated = self.scoped()
@@ -133,6 +138,7 @@ class SessionStay:
         return SessionLink(self.orm, self.session, work)
 
     def end(self) -> None:
+        in_request.set(self._outer)
         if self._isolated is not None:
             del self._isolated.get_bind
 

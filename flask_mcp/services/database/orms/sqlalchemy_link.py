@@ -14,9 +14,11 @@ from weakref import WeakSet
 from sqlalchemy import event
 from sqlalchemy.engine import Connection
 from sqlalchemy.orm import Session
+from sqlalchemy.pool import NullPool, QueuePool
 
 from flask_mcp.concurrency import on_the_hub
 from flask_mcp.services.database import drivers
+from flask_mcp.services.database.orms import sqlalchemy_waits
 from flask_mcp.services.database.orms.listeners import Commits
 from flask_mcp.services.database.sources import Lease
 from flask_mcp.services.database.transaction import Transaction
@@ -271,11 +273,11 @@ class _Overheard:
         return getattr(self._listeners, name)
 
 
-def connections_of(session: Any, engine: Any) -> list[Any]:
-    """The driver's connections that a session has from an engine."""
+def connections_of(session: Any, engine: Any = None) -> list[Any]:
+    """The driver's connections that a session has from an engine, or from any."""
     root = session.get_transaction()
     held = {each[0] for each in root._connections.values()} if root else ()
-    return [each.connection.dbapi_connection for each in held if each.engine is engine]
+    return [each.connection.dbapi_connection for each in held if engine in (None, each.engine)]
 
 
 def _is_note(name: str) -> bool:
@@ -302,6 +304,8 @@ def _watch_pool(engine: Any) -> None:
 
 
 def _on_checkout(raw: Any, record: Any, pooled: Any) -> None:
+    if isinstance(pooled._pool, QueuePool | NullPool):  # The others lend one connection to many.
+        sqlalchemy_waits.on_checkout(raw, pooled)
     if (work := active_work.get()) is not None and not work.is_settling:
         for link in work.links:
             if isinstance(link, SessionLink) and not link.is_connecting:
