@@ -7,14 +7,16 @@ pushed on the server's thread, the request runs in a `contextvars.Context` of it
 
 import weakref
 from collections.abc import Callable, Iterable
-from contextvars import Context, copy_context
+from contextvars import Context, ContextVar, copy_context
 from functools import cache, partial
 from io import BytesIO
+from itertools import chain, islice
 from typing import Any, cast
 
 from flask import Flask, Response
 from werkzeug.datastructures import Headers as ResponseHeaders
 from werkzeug.http import HTTP_STATUS_CODES
+from werkzeug.wsgi import ClosingIterator
 
 from flask_mcp import concurrency
 from flask_mcp.adapters import compat
@@ -27,6 +29,8 @@ _PRIVATE_CONTEXT = "flask_mcp.context"
 _OF_THE_BATCH = ("HTTP_ACCEPT_ENCODING", "HTTP_TRANSFER_ENCODING", "werkzeug.request")
 
 StartResponse = Callable[..., Any]
+
+_starts_late: ContextVar[bool] = ContextVar("flask_mcp.starts_late")
 
 
 class Isolation:
@@ -45,7 +49,8 @@ class Isolation:
         if not environ.get("PATH_INFO", "").endswith(self._endings):
             return self.app(environ, start_response)
         context = environ[_PRIVATE_CONTEXT] = copy_context()
-        return context.run(self.app, environ, start_response)
+        body = context.run(self.app, environ, start_response)
+        return _started(body) if _starts_late in context else body
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.app, name)  # An app may still configure the middleware that we wrap.
@@ -151,6 +156,7 @@ class _Stream:
     """The WSGI body. It ends the request when it runs out, is closed, or is abandoned."""
 
     def __init__(self, context: Context, chunks: Any, end_request: Callable[[], None]) -> None:
+        _starts_late.set(True)
         self._context = context
         self._chunks = chunks
         self._end = partial(context.run, _end, chunks, end_request)
@@ -172,6 +178,17 @@ class _Stream:
     def close(self) -> None:
         if self._finalizer.detach() is not None:
             self._end()
+
+
+def _started(body: Iterable[bytes]) -> Iterable[bytes]:
+    """Granian takes the status and headers before it asks for the first chunk, which sets them."""
+    chunks = ClosingIterator(body)
+    try:
+        first = list(islice(chunks, 1))
+    except BaseException:
+        chunks.close()
+        raise
+    return ClosingIterator(chain(first, chunks), chunks.close)
 
 
 def _end(chunks: Any, end_request: Callable[[], None]) -> None:

@@ -34,6 +34,18 @@ def wire(mcp, serve, adapter):
     return serve(mcp, heartbeat=0.02)
 
 
+def test_a_stream_has_its_status_before_the_server_asks_for_a_chunk(wire):
+    """WSGI would allow it later, but Granian does not."""
+    app, started = wire.target, []
+
+    def server(environ, start_response):
+        body = app(environ, lambda *head: started.append(head))
+        start_response(*started[0])
+        return body
+
+    assert wire.at(server).call("work").value == "done"
+
+
 def params(answer):
     return [message["params"] for message in answer.messages[:-1]]
 
