@@ -10,6 +10,7 @@ from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
 
 from flask_mcp import concurrency, sdk
 from flask_mcp.call import access, pipeline
+from flask_mcp.definitions.settings import Settings
 from flask_mcp.features.announcements import Announcements
 from flask_mcp.transport import replies
 from flask_mcp.transport.bridge.dispatch import Dispatch
@@ -18,6 +19,7 @@ from flask_mcp.transport.client import HTTPClient
 from flask_mcp.transport.exchange import Exchange
 from flask_mcp.transport.parsing import is_concurrent
 from flask_mcp.transport.replies import Events, Refusal
+from flask_mcp.transport.shutdown import Shutdown
 
 MAX_URIS = 1000
 MAX_URI_LENGTH = 2048
@@ -51,6 +53,11 @@ def unsubscribe(dispatch: Dispatch, params: Params) -> Params:
     return subscribe(dispatch, params, wanted=False)
 
 
+def max_listeners(settings: Settings) -> int:
+    usual = _LISTENERS_ON_GREENLETS if concurrency.under_gevent() else _LISTENERS_ON_THREADS
+    return settings.max_listeners or usual
+
+
 class Interests:
     """The lists and the resources whose changes one listener wants to hear of."""
 
@@ -78,6 +85,7 @@ class Listeners:
     def __init__(self) -> None:
         self._open: set[int] = set()
         self._numbers = count()
+        self._shutdown = Shutdown()
 
     def stream(self, exchange: Exchange, interests: Interests) -> Events:
         number = next(self._numbers)
@@ -92,8 +100,7 @@ class Listeners:
             self._open.discard(number)
 
     def _refusal(self, exchange: Exchange) -> Refusal | None:
-        usual = _LISTENERS_ON_GREENLETS if concurrency.under_gevent() else _LISTENERS_ON_THREADS
-        limit = exchange.runtime.settings.max_listeners or usual
+        limit = max_listeners(exchange.runtime.settings)
         if not exchange.accepts.stream:
             return Refusal(406, "Listening needs Accept: text/event-stream.")
         if not is_concurrent(exchange.request.environ):
@@ -123,7 +130,7 @@ class Listeners:
                 for note in mailbox.notes(exchange.topic("uris")):
                     interests.update(note)
                 yield replies.HEARTBEAT
-            reason = yield from _until_it_ends(exchange, interests, inbox)
+            reason = yield from _until_it_ends(exchange, interests, inbox, self._shutdown)
         if exchange.is_modern:  # A 2025 client's GET stream just closes.
             yield _event(
                 exchange, "cancelled", {"requestId": exchange.request_id, "reason": reason}
@@ -132,16 +139,18 @@ class Listeners:
 
 
 def _until_it_ends(
-    exchange: Exchange, interests: Interests, inbox: Channel[Params]
+    exchange: Exchange, interests: Interests, inbox: Channel[Params], shutdown: Shutdown
 ) -> Generator[bytes, None, str]:
     """Send the changes as they come. Returns why the server has ended the subscription."""
-    while (changes := inbox.take(exchange.runtime.settings.heartbeat)) or not inbox.is_closed:
+    while not shutdown.has_begun(exchange.request.environ):
+        if not (changes := inbox.take(exchange.runtime.settings.heartbeat)) and inbox.is_closed:
+            return "The client fell too far behind, and has missed changes. Listen again."
         try:
             events = b"".join(_events(exchange, interests, changes))
         except Refusal as refusal:  # A listener may outlive its token, or its user's rights.
             return refusal.message
         yield events or replies.HEARTBEAT
-    return "The client fell too far behind, and has missed changes. Listen again."
+    return "This worker is stopping. Listen again."
 
 
 def _closing_result(exchange: Exchange) -> Params:
