@@ -9,19 +9,22 @@ from typing import Any
 import click
 from flask import current_app
 
+from flask_mcp import concurrency
 from flask_mcp.adapters.cli.database import components
 from flask_mcp.adapters.cli.servers import with_mount
 from flask_mcp.adapters.mount import Mount
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.services.database import migrations
+from flask_mcp.transport.methods.subscriptions import max_listeners
 
 
 @click.command()
 @click.option(
     "--gunicorn", metavar="ARGS", default="", help="As in '-c conf.py' or '-k gevent -w 2'."
 )
+@click.option("--granian", metavar="ARGS", help="As in '--interface wsgi --workers 2'.")
 @with_mount
-def check(mount: Mount, gunicorn: str) -> None:
+def check(mount: Mount, gunicorn: str, granian: str | None) -> None:
     """Report unset secrets, pending migrations and risky worker settings."""
     runtime = mount.runtime
     errors = [*_auth(runtime), *mount.problems(), *mount.problems_with_views()]
@@ -29,6 +32,7 @@ def check(mount: Mount, gunicorn: str) -> None:
     of_features = (error for each in runtime.features.values() for error in each.errors())
     errors += list(_pending(runtime)) or of_features
     warnings = [*_settings(runtime), *_workers(runtime, _gunicorn_config(gunicorn))]
+    warnings += () if granian is None else _granian(runtime, _granian_options(granian))
     for line in [*(f"error: {e}" for e in errors), *(f"warning: {w}" for w in warnings)]:
         click.echo(line)
     click.echo(f"{len(errors)} errors, {len(warnings)} warnings.")
@@ -69,10 +73,32 @@ def _workers(runtime: Runtime, config: Any) -> Iterator[str]:
         longest = max((op.timeout or usual[op.stream] for op in runtime.server.catalog), default=0)
         if 0 < config.timeout <= longest:
             yield f"A call may take {longest:g} s, but gunicorn's timeout is {config.timeout} s."
+    yield from _connections(runtime, config.workers)
+
+
+def _granian(runtime: Runtime, options: dict[str, Any]) -> Iterator[str]:
+    """It tells the app that it has many threads, whether or not that is so."""
+    if options["interface"] != "wsgi":
+        yield "Granian needs --interface wsgi."
+    listeners = max_listeners(runtime.settings) if runtime.server.subscriptions else 0
+    usual = (options["backpressure"] or options["backlog"] // options["workers"]) // 2
+    if options.get("py_runtime") == "gevent":
+        if not concurrency.under_gevent():
+            yield "Granian does not patch for gevent. Call monkey.patch_all() before all imports."
+    elif (options["blocking_threads"] or usual) < (needed := listeners + 2):
+        yield (
+            "Listeners, and a call that waits for a 2025 client's answer, could take all of "
+            f"Granian's threads. Give it --blocking-threads {needed} or more."
+        )
+    yield from _connections(runtime, options["workers"])
+
+
+def _connections(runtime: Runtime, workers: int) -> Iterator[str]:
+    settings = runtime.settings
     if settings.database_url and runtime.database.is_home_postgres:
         with runtime.database.own_transaction(read_only=True) as db:
             ((allowed,),) = db.query("SHOW max_connections")
-        if (needed := config.workers * (settings.database_pool_size + 1)) > int(allowed):
+        if (needed := workers * (settings.database_pool_size + 1)) > int(allowed):
             yield f"The workers may open {needed} connections, but PostgreSQL allows {allowed}."
 
 
@@ -95,3 +121,14 @@ def _gunicorn_config(arguments: str) -> Any:
         if value is not None and name != "args":
             config.set(name.lower(), value)
     return config
+
+
+def _granian_options(arguments: str) -> dict[str, Any]:
+    """What Granian would make of these arguments and its environment."""
+    if find_spec("granian") is None:
+        raise click.UsageError("Granian is not installed.")
+    from granian.cli import cli
+
+    words = [*shlex.split(arguments), "app"]
+    parsed = cli.make_context("granian", words, allow_extra_args=True, auto_envvar_prefix="GRANIAN")
+    return dict(parsed.params)
