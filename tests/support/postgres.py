@@ -36,7 +36,9 @@ class Cluster:
 
     def remove(self):
         self.stop("immediate")
-        shutil.rmtree(self.folder)
+        # A suite leaves hundreds of databases of 300 files each. Nobody need wait for them to go.
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        subprocess.run(["sh", "-c", 'rm -rf "$0" &', self.folder], check=True, **quiet)
 
     def url(self, name="postgres"):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{name}"
