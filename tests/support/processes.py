@@ -66,7 +66,7 @@ class Process:
 
     def __enter__(self):
         try:
-            eventually(self._is_listening)
+            eventually(self._is_ready, 120)
         except BaseException:
             self.__exit__()
             raise
@@ -85,10 +85,25 @@ class Process:
     def workers(self):
         return psutil.Process(self.process.pid).children()
 
-    def _is_listening(self):
+    def _is_ready(self):
         assert self.process.poll() is None, self.log()
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+class WebServer(Process):
+    """gunicorn listens long before a worker has loaded the app.
+
+    An official client waits only ten seconds for `server/discover`, and then speaks 2025.
+    """
+
+    def _is_ready(self):
+        if not super()._is_ready():
+            return False
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 1) as probe:
+            probe.sendall(b"ready?\r\n\r\n")  # Not HTTP, so a worker refuses it without the app.
+            return probe.recv(4) == b"HTTP"
+        return False
 
 
 def gunicorn(app, arguments="-k gevent -w 2", prefix=(), python=sys.executable, **env):
@@ -103,7 +118,12 @@ def gunicorn(app, arguments="-k gevent -w 2", prefix=(), python=sys.executable, 
         f"127.0.0.1:{port}",
         app,
     ]
-    return Process(command, port, env)
+    return WebServer(command, port, env)
+
+
+def granian(app, arguments="", prefix=(), python=sys.executable, **env):
+    options = ["--interface", "wsgi", *arguments.split(), "--port", str(port := free_port())]
+    return WebServer([*prefix, python, "-m", "granian", *options, app], port, env)
 
 
 class _Quiet(WSGIRequestHandler):

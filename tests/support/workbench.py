@@ -2,7 +2,7 @@ from flask import Flask
 
 from flask_mcp import MCP
 
-APP = "tests.apps.workbench:app"
+APP, PATCHED = "tests.apps.workbench:app", "tests.apps.patched:app"
 
 
 def upgrade(url):

@@ -6,13 +6,22 @@ import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 from tests.support.postgres import Database
-from tests.support.processes import ROOT, Process, eventually, free_port, gunicorn, unprivileged
+from tests.support.processes import (
+    ROOT,
+    Process,
+    eventually,
+    flask,
+    free_port,
+    gunicorn,
+    unprivileged,
+)
 from tests.support.wire import HANDSHAKE, Wire
-from tests.support.workbench import APP, workbench_database
+from tests.support.workbench import APP, PATCHED, workbench_database
 
 pytestmark = pytest.mark.slow
 
@@ -107,8 +116,38 @@ def test_uwsgi_without_threads_streams_and_is_named_in_the_log(db, folder):
         assert "--threads" in server.log()
 
 
+@pytest.mark.parametrize("runtime", ["threading", "gevent"])
+def test_granian_under_a_prefix_and_on_a_unix_socket_behind_nginx(db, folder, runtime):
+    app = {"threading": APP, "gevent": PATCHED}[runtime]
+    options = f"--interface wsgi --py-runtime {runtime} --url-path-prefix /shop --workers 2"
+    options += f" --uds {folder}/socket --uds-permissions 666 {app}"
+    command = [sys.executable, "-m", "granian", *options.split()]
+    with (
+        nginx(folder, f"http://unix:{folder}/socket:", 60) as origin,
+        Process(command, urlsplit(origin).port, {"DATABASE_URL": db.url}) as server,
+    ):
+        eventually(lambda: server.log().count("Started worker") == 2, 120)
+        works_in_full(url := f"{origin}/shop/mcp", db)
+        listener = Wire(url).request("subscriptions/listen", {"notifications": {}})
+        server.process.terminate()
+        assert "stopping" in listener.messages[1]["params"]["reason"]
+        eventually(lambda: server.process.poll() == 0)
+
+
+def test_check_knows_granians_options(db):
+    def check(arguments, app=APP, **env):
+        env["DATABASE_URL"] = db.url
+        return flask(app, "mcp", "check", "--granian", arguments, env=env, check=True).stdout
+
+    assert "0 warnings" in check("--interface wsgi --blocking-threads 4 shop:app")
+    assert "0 warnings" in check("--py-runtime gevent", PATCHED, GRANIAN_INTERFACE="wsgi")
+    assert "monkey.patch_all()" in check("--interface wsgi --py-runtime gevent")
+    output = check("--workers 10 --backpressure 6")
+    assert "--interface wsgi" in output and "threads 4 or" in output and "210 conn" in output
+
+
 @contextmanager
-def nginx(folder, upstream):
+def nginx(folder, upstream, patience=1):
     paths = "".join(
         f"{kind}_temp_path {folder};"
         for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
@@ -121,7 +160,7 @@ def nginx(folder, upstream):
                 location /shop/ {{
                     proxy_pass {upstream};
                     proxy_set_header Host $http_host;
-                    proxy_read_timeout 1s;
+                    proxy_read_timeout {patience}s;
                 }}
             }}
         }}"""

@@ -1,9 +1,11 @@
-"""The same app on each kind of gunicorn worker."""
+"""The same app on each kind of gunicorn worker, and on Granian's threads and greenlets."""
 
 import asyncio
 import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache, partial
 from urllib.parse import urlencode
 
 import mcp_types as types
@@ -11,14 +13,26 @@ import psutil
 import psycopg2
 import pytest
 
-from tests.support.processes import eventually, gunicorn
+from tests.support.processes import eventually, granian, gunicorn
 from tests.support.proxy import Proxy
+from tests.support.tasks import TaskWire
 from tests.support.wire import HANDSHAKE, MODERN, Wire, official_client
-from tests.support.workbench import APP, workbench_database
+from tests.support.workbench import APP, PATCHED, workbench_database
 
-WORKERS = {"gevent": "-k gevent", "gthread": "--threads 24", "sync": "-k sync"}
-concurrent = pytest.mark.parametrize("server", ["gevent", "gthread"], indirect=True)
-on_gevent = pytest.mark.parametrize("server", ["gevent"], indirect=True)
+SERVERS = {
+    "gevent": partial(gunicorn, APP, "-k gevent"),
+    "other": partial(gunicorn, APP, "-k gevent"),  # It shares nothing but the database.
+    "gthread": partial(gunicorn, APP, "--threads 24"),
+    "sync": partial(gunicorn, APP, "-k sync"),
+    "granian": partial(granian, APP, "--blocking-threads 24"),
+    "granian-gevent": partial(granian, PATCHED, "--py-runtime gevent"),
+}
+GRANIAN, GRANIAN_GEVENT = (
+    pytest.param(name, marks=pytest.mark.slow) for name in ("granian", "granian-gevent")
+)
+CONCURRENT = ["gevent", "gthread", GRANIAN, GRANIAN_GEVENT]
+concurrent = pytest.mark.parametrize("kind", CONCURRENT)
+on_gevent = pytest.mark.parametrize("kind", ["gevent", GRANIAN_GEVENT])
 WAITING = "wait_event_type = 'Lock'"
 
 
@@ -35,17 +49,19 @@ def db(shared_db):
 
 @pytest.fixture(scope="module")
 def running(shared_db):
-    """One worker of each kind, and a second gevent one that shares nothing but the database."""
-    gevent, gthread, sync = (
-        gunicorn(APP, each, DATABASE_URL=shared_db.url) for each in WORKERS.values()
-    )
-    with gevent, gthread, sync, gunicorn(APP, "-k gevent", DATABASE_URL=shared_db.url) as other:
-        yield {"gevent": gevent, "gthread": gthread, "sync": sync, "other": other}
+    """Gives the one worker of a kind, which is started when a test first needs it."""
+    with ExitStack() as servers:
+        yield cache(lambda kind: servers.enter_context(SERVERS[kind](DATABASE_URL=shared_db.url)))
 
 
-@pytest.fixture(params=WORKERS)
-def server(request, running):
-    return running[request.param]
+@pytest.fixture(params=[*CONCURRENT, "sync"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def server(kind, running):
+    return running(kind)
 
 
 @contextmanager
@@ -209,7 +225,7 @@ def test_only_its_own_user_cancels_a_2025_call_through_another_worker(server, ru
     stream = wire.call("streamed_query", name="a", sql="SELECT pg_sleep(600)")
     stream.next()
     cancel = {"method": "notifications/cancelled", "params": {"requestId": wire.last_id}}
-    elsewhere = wire.at(running["other"].url)
+    elsewhere = wire.at(running("other").url)
     assert elsewhere.send(cancel, {"Authorization": "Bearer token-of-bob"}).status == 202
     assert [stream.next(heartbeats=True) for _ in range(3)] == [{}] * 3
     assert elsewhere.send(cancel).status == 202
@@ -229,18 +245,18 @@ def test_a_2025_answer_may_land_on_another_worker(server, running, db):
     assert question["params"]["message"] == "Add a?"
     assert db.backends("state LIKE 'idle in%'") == []
     answer = {"id": question["id"], "result": {"action": "accept", "content": {"sure": True}}}
-    elsewhere = wire.at(running["other"].url)
+    elsewhere = wire.at(running("other").url)
     assert elsewhere.send(answer, {"Authorization": "Bearer token-of-bob"}).status == 404
     assert elsewhere.send(answer).status == 202
     assert (stream.value, db("SELECT * FROM things")) == ("True ann ann ann", [("a",)])
 
 
 def test_a_sync_worker_refuses_what_would_block_it(running, db):
-    old = Wire(running["sync"].url, HANDSHAKE).connect()
+    old = Wire(running("sync").url, HANDSHAKE).connect()
     assert "sync worker" in old.call("confirm", name="a").error["message"]
     assert old.send(method="GET").status == 405
     assert (
-        Wire(running["sync"].url).request("subscriptions/listen", {"notifications": {}}).status
+        Wire(running("sync").url).request("subscriptions/listen", {"notifications": {}}).status
         == 503
     )
 
@@ -270,13 +286,13 @@ def test_a_listener_hears_other_workers_even_after_a_database_restart(server, ru
     with Wire(server.url).request("subscriptions/listen", wanted) as stream:
         stream.next()
         for _ in ("before", "after"):
-            assert Wire(running["other"].url).call("publish").value == "null"
+            assert Wire(running("other").url).call("publish").value == "null"
             assert stream.next()["params"]["uri"] == "bench://news"
             cluster.stop(), cluster.start()
 
 
 @concurrent
-def test_abandoned_streams_leave_nothing_behind(server, db):
+def test_abandoned_streams_leave_nothing_behind(server, kind, db):
     def stream(n):
         wire = Wire(server.url, MODERN if n % 2 else HANDSHAKE)
         sql = "SELECT pg_sleep(600)" if n % 6 == 1 else "SELECT 1"
@@ -291,22 +307,69 @@ def test_abandoned_streams_leave_nothing_behind(server, db):
         ]
         return worker.num_threads(), worker.num_fds() - len(own)
 
-    (worker,) = server.workers()
+    worker = server.workers()[-1]  # Granian's first child is multiprocessing's tracker.
     with ThreadPoolExecutor(24) as pool:
         list(pool.map(stream, range(48)))
         eventually(lambda: not db.backends("xact_start IS NOT NULL"))
         threads, descriptors = use()
         assert all(pool.map(stream, range(48, 348)))
     eventually(lambda: not db.backends("xact_start IS NOT NULL"))
-    spare = 24 if "--threads" in worker.cmdline() else 4  # pools of threads start them on demand
+    spare = 4 if "gevent" in kind else 24  # pools of threads start them on demand
     eventually(lambda: use()[0] <= threads + spare and use()[1] <= descriptors + 4)
     assert len(db.backends()) <= 4 * 21
 
 
 def test_fifty_repeats_of_a_keyed_call_over_two_workers_leave_one_row(running, db):
-    wires = [Wire(running[name].url) for name in ("gevent", "other")] * 25
+    wires = [Wire(running(name).url) for name in ("gevent", "other")] * 25
     with ThreadPoolExecutor(50) as pool:
         answers = list(pool.map(lambda wire: wire.call("once", request_id="the-key"), wires))
     ((name,),) = db("SELECT name FROM things")
     assert [answer.value for answer in answers] == [{"name": name}] * 50
     assert sum("flask-mcp/replayed" in answer.result["_meta"] for answer in answers) == 49
+
+
+@concurrent
+def test_a_streams_status_and_headers_reach_the_client(server, db):
+    with Wire(server.url).request("subscriptions/listen", {"notifications": {}}) as stream:
+        assert (stream.is_stream, stream.headers["X-Accel-Buffering"]) == (True, "no")
+    only_json = {"Accept": "application/json"}
+    refused = Wire(server.url).request("subscriptions/listen", {"notifications": {}}, only_json)
+    assert (refused.status, refused.json["error"]["code"]) == (406, -32600)
+    batch = b'[{"jsonrpc": "2.0", "method": "notifications/initialized"}]'
+    assert Wire(server.url, "2025-03-26").send(batch).status == 202
+
+
+@concurrent
+def test_tasks_run_report_and_can_be_cancelled(kind, db):
+    with SERVERS[kind](DATABASE_URL=db.url, TASKS="1") as server:
+        wire = TaskWire(server.url)
+        assert wire.text(wire.start("job", name="polled")) == "ann ann ann"
+        assert Wire(server.url, HANDSHAKE).call("job", name="awaited").value == "ann ann ann"
+        endless = wire.start("job", name="endless", sql="SELECT pg_sleep(600)")
+        eventually(lambda: db.backends("wait_event = 'PgSleep'"))
+        wire.about(endless, "cancel")
+        eventually(lambda: not db.backends("wait_event = 'PgSleep'"))
+    assert db("SELECT name FROM things ORDER BY name") == [("awaited",), ("polled",)]
+
+
+@concurrent
+def test_a_server_that_stops_ends_its_listeners_and_finishes_and_logs_its_calls(kind, cluster):
+    db = workbench_database(cluster)
+    # Left to themselves, both servers would now wait for longer than this test does.
+    env = {"GUNICORN_CMD_ARGS": "--graceful-timeout 600", "FLASK_MCP_CALL_LOG": "true"}
+    with SERVERS[kind](DATABASE_URL=db.url, **env) as server, ThreadPoolExecutor(1) as pool:
+        new = Wire(server.url).request("subscriptions/listen", {"notifications": {}})
+        old = Wire(server.url, HANDSHAKE).connect().send(method="GET")
+        with holding_the_lock(db):
+            streamed = Wire(server.url).call("streamed_query", name="a", sql=BLOCKED)
+            plain = pool.submit(Wire(server.url).call, "query", sql=BLOCKED)
+            eventually(lambda: len(db.backends(WAITING)) == 2)
+            server.process.send_signal(signal.SIGTERM)
+            _, farewell, result = new.messages
+            assert "stopping" in farewell["params"]["reason"] and "result" in result
+            assert old.messages == []
+        assert (streamed.value, plain.result().value) == ("ann ann ann", "")
+        eventually(lambda: server.process.poll() is not None)
+        assert server.process.returncode == 0 and "Traceback" not in server.log()
+    assert db("SELECT * FROM things") == [("a",)]
+    assert db.value("SELECT count(*) FROM flask_mcp_calls") == 2
