@@ -7,6 +7,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from flask import Flask
 
 from flask_mcp.adapters.extension import MCP
+from flask_mcp.services.database.watchdog import blocking_work
 
 __all__ = ["MCPMiddleware"]
 
@@ -30,5 +31,7 @@ class MCPMiddleware:
         }
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        is_ours = (environ.get("PATH_INFO") or "/") in self._paths
-        return (self.flask_app if is_ours else self.wsgi_app)(environ, start_response)
+        if (environ.get("PATH_INFO") or "/") in self._paths:
+            return self.flask_app(environ, start_response)
+        blocking_work.note()
+        return self.wsgi_app(environ, start_response)

@@ -23,6 +23,7 @@ from flask_mcp.definitions.settings import Settings
 from flask_mcp.definitions.users import Caller
 from flask_mcp.features import FEATURES
 from flask_mcp.services.database.orms import Visit
+from flask_mcp.services.database.watchdog import blocking_work
 from flask_mcp.transport.auth import origins
 from flask_mcp.transport.auth.resource import WELL_KNOWN
 from flask_mcp.transport.batches import Batch
@@ -218,8 +219,11 @@ class _Gate:
         if self._serving_in != os.getpid():
             self._start(_is_real(context.request.environ))
         rule = context.request.url_rule
-        entry = rule and self.entries.get(rule.endpoint)
-        return entry(context) if entry else None
+        if entry := rule and self.entries.get(rule.endpoint):
+            return entry(context)
+        if EXPOSED_CALLER not in context.request.environ:
+            blocking_work.note()
+        return None
 
     def _start(self, is_real: bool) -> None:
         for mount in self.mounts.values() if self._started_in != os.getpid() else ():

@@ -13,6 +13,8 @@ from typing import Any, Generic, Protocol, TypeVar
 
 T = TypeVar("T")
 
+_is_patched = False
+
 
 class Task(Protocol):
     def join(self, timeout: float | None = None) -> object: ...
@@ -36,8 +38,10 @@ class PerProcess(Generic[T]):
 
 
 def under_gevent() -> bool:
-    monkey = sys.modules.get("gevent.monkey")
-    return monkey is not None and bool(monkey.is_module_patched("socket"))
+    global _is_patched  # It is asked many times a call, and a patch is never undone.
+    if not _is_patched and (monkey := sys.modules.get("gevent.monkey")) is not None:
+        _is_patched = bool(monkey.is_module_patched("socket"))
+    return _is_patched
 
 
 def spawn(work: Callable[[], object]) -> Task:
@@ -56,6 +60,15 @@ def brief_lock() -> AbstractContextManager[object]:
     lock: AbstractContextManager[object]
     lock = unpatched("allocate_lock")() if under_gevent() else threading.Lock()
     return lock
+
+
+def reentrant_lock() -> AbstractContextManager[object]:
+    """Under gevent, `threading`'s is written in Python, and takes several times as long."""
+    if not under_gevent():
+        return threading.RLock()
+    import gevent.lock
+
+    return gevent.lock.RLock()
 
 
 def sleep(seconds: float) -> None:

@@ -127,4 +127,4 @@ class _Body:
         """Without an ORM, the app has connections of its own, and nobody can tell."""
         work = self._work
         has_written = work.has_kept_writes or work.writing_statements > self._earlier_writes
-        return bool(work.links) and not has_written
+        return bool(work.visit.stays) and not has_written

@@ -1,13 +1,12 @@
 """One call's work on one connection."""
 
 import secrets
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from flask_mcp.concurrency import on_the_hub
+from flask_mcp.concurrency import on_the_hub, reentrant_lock
 from flask_mcp.services.database import drivers, failures, statements
 from flask_mcp.services.database.drivers import Driver
 from flask_mcp.services.database.guard import ConnectionGuard
@@ -87,7 +86,7 @@ class Transaction:
         self.rules = rules
         self._source = source
         self._observer = observer
-        self._turn = threading.RLock()
+        self._turn = reentrant_lock()
         self._guard: ConnectionGuard | None = None
         self._loan = Loan(rules.deadline)
 

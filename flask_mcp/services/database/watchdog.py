@@ -17,9 +17,22 @@ _STALL = 0.07  # seconds for which a worker is seen to stand still before we ask
 _GRACE = 2  # seconds past the deadline in which the server may still answer
 _TIME_TO_END = 5  # seconds that a COMMIT or a ROLLBACK gets, however late it starts
 
-# A write that never lets the app's pages run cannot be in their way. So the worker waits a moment
-# for each statement of a transaction that has written, and longer once that has proved needed.
-_HOLD, _LONG_HOLD, _LONG_HOLD_LASTS = 0.002, 0.05, 300
+# A write that never lets the app's pages run cannot be in their way. So a worker that has pages to
+# serve waits a moment for each statement of a transaction that has written, and longer once that
+# has proved needed.
+_HOLD, _LONG_HOLD, _HOLD_LASTS = 0.002, 0.05, 300
+
+
+class BlockingWork:
+    """When this process last ran code of the app's that may stop the worker to wait for a lock."""
+
+    last_seen = -float("inf")
+
+    def note(self) -> None:
+        self.last_seen = monotonic()
+
+
+blocking_work = BlockingWork()
 
 
 class Watch:
@@ -58,7 +71,10 @@ class Watchdog:
 
     @property
     def hold(self) -> float:
-        return _LONG_HOLD if monotonic() - self._last_in_the_way < _LONG_HOLD_LASTS else _HOLD
+        since = monotonic() - _HOLD_LASTS
+        if self._last_in_the_way > since:
+            return _LONG_HOLD
+        return _HOLD if blocking_work.last_seen > since else 0
 
     def watch(self, driver: Driver) -> Watch:
         watch = Watch(self, driver)

@@ -183,6 +183,7 @@ class UnitOfWork(Observer):
             return
         self._settle()
         with ExitStack() as endings:
+            endings.callback(setattr, self, "_links", [])  # They would be a cycle.
             for link in self.links:
                 endings.callback(link.leave)
             for transaction in self._transactions:

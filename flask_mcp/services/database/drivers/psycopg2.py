@@ -15,7 +15,7 @@ from flask_mcp.services.database import statements
 from flask_mcp.services.database.drivers import psycopg2_waits
 from flask_mcp.services.database.drivers.base import Failure, Guard, OneStatement
 from flask_mcp.services.database.drivers.postgres import Postgres
-from flask_mcp.services.database.watchdog import watchdog
+from flask_mcp.services.database.watchdog import blocking_work, watchdog
 from flask_mcp.services.deadline import Deadline
 
 
@@ -140,6 +140,8 @@ class _Yielding:
 
     def run(self, query: Any, send: Callable[[], None]) -> None:
         self.has_written |= type(query) is not str or statements.may_write(query)
+        if self.has_written:
+            blocking_work.note()
         if self.has_written or not self._can_yield():
             send()
             return
