@@ -71,7 +71,7 @@ class Context(Injected, Generic[UserType]):
 
     @property
     def session_id(self) -> str | None:
-        """The client's `X-Session-Id` header. A label for logs: the client chooses it."""
+        """The client's `X-Session-Id` header. The client chooses it, so it proves nothing."""
         return self._call.requester.session_id
 
     @property
@@ -214,7 +214,7 @@ class Context(Injected, Generic[UserType]):
 
     @property
     def knowledge(self) -> "Knowledge | None":
-        """The caller's knowledge base, if the toolkit declares a `knowledge:` scope."""
+        """The caller's knowledge base, or `None` if the toolkit declares no scope for it."""
         call = self._call
         if not call.operation.powers.permits:
             return None
