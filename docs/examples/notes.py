@@ -1,5 +1,6 @@
 """The quick start: notes that an agent can add and search, on SQLite."""
 
+import os
 import sqlite3
 from contextlib import closing
 
@@ -11,6 +12,7 @@ with closing(sqlite3.connect("notes.db")) as db:
     db.execute("CREATE TABLE IF NOT EXISTS notes (id INTEGER PRIMARY KEY, owner TEXT, text TEXT)")
 
 app = Flask(__name__)
+app.config["SECRET_KEY"] = os.environ.get("SECRET_KEY", "only for the demo")
 app.config["MCP_DATABASE_URL"] = "sqlite:///notes.db"
 mcp = MCP(app, name="notes", version="1.0")  # serves POST /mcp
 
