@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -103,11 +103,13 @@ def wait_for_socket(
             )
             selector.select(seconds)
         return
-    import gevent.socket
-
-    wait = gevent.socket.wait_write if writing else gevent.socket.wait_read
-    with nullcontext() if seconds is None else gevent.Timeout(seconds, False):
+    sockets = sys.modules["gevent.socket"]
+    wait = sockets.wait_write if writing else sockets.wait_read
+    if seconds is None:
         wait(descriptor)
+        return
+    with suppress(TimeoutError):
+        wait(descriptor, seconds)
 
 
 def hold_for_socket(descriptor: int, seconds: float) -> bool:

@@ -41,12 +41,12 @@ class Census:
         return run
 
     def is_alone(self) -> bool:
-        idle = len(self._sleepers)
+        others, idle = len(sys._current_frames()) - 1, len(self._sleepers)
         for pool in (self._gevent.get_hub().threadpool, *self.pools):
             if len(pool):
                 return False
             idle += pool.size
-        return len(sys._current_frames()) == idle + 1
+        return others == idle
 
     def is_alone_soon(self) -> bool:
         """Without such a lull, each call that went to a thread would send the next one there."""

@@ -111,7 +111,7 @@ def is_alone(*, may_wait: bool = False) -> bool:
     """
     if not under_gevent() or _way_to_the_hub():
         return False
-    return census().is_alone() or (may_wait and census().is_alone_soon())
+    return (threads := census()).is_alone() or (may_wait and threads.is_alone_soon())
 
 
 class _Errand(Generic[T]):

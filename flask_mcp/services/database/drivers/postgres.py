@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any, Self
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from flask_mcp import concurrency
 from flask_mcp.services.database import statements
@@ -33,6 +33,13 @@ _FAILURES: dict[str, Failure] = {
     "42P01": "no table",
 }
 _MAY_LOCK_THE_SESSION = re.compile(r"advisory_lock|\b(?:CALL|DO)\s|\ASELECT\s+[\w.]+\(", re.I)
+_APPS_LIMIT = "nullif(extract(epoch FROM current_setting('statement_timeout')::interval), 0)"
+_CHOSEN = ", ".join(f"current_setting('{each}')" for each in postgres_state.CHOSEN)
+_LOOK_AND_LIMIT = (
+    f"SELECT pg_backend_pid(), txid_current_if_assigned(), {_APPS_LIMIT}::text, ARRAY[{_CHOSEN}], "
+    f"set_config('statement_timeout', least(%(ms)d, {_APPS_LIMIT} * 1000)::int::text, true) || "
+    "set_config('idle_in_transaction_session_timeout', (%(ms)d + 1000)::text, true)"
+)
 
 # The backends that a waiter which is not ours, and began with the stall, is behind.
 _BLOCKERS = """
@@ -46,6 +53,8 @@ _SEEN_LATE = 0.25  # seconds by which a stall may be older than the watchdog kno
 
 _used: WeakSet[Any] = WeakSet()
 """Those of our own connections on which a tool has run since their last reset."""
+_usual_limits: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+"""The `statement_timeout` after a reset, for those of ours that are known to have no pooler."""
 
 
 class Postgres(Driver):
@@ -99,14 +108,10 @@ class Postgres(Driver):
         script = []
         if self.connection in _used:
             script.append(postgres_state.RESET)
-        if rules.is_own and savepoint is None and self.connection.autocommit:
-            # It goes out with the first statement. Queries alone need no transaction at all.
-            limit = f"SET LOCAL statement_timeout = {math.ceil(self.deadline.check() * 1000)}"
-            idle = limit.replace("statement", "idle_in_transaction_session")
-            script += [limit] if rules.read_only else ["BEGIN", limit, idle]
-            self._unsent, self._always = "; ".join([*script, ""]), f"{limit}; " * rules.read_only
-            return False
         if savepoint is None and self.connection.autocommit:
+            if rules.is_own:
+                self._begin_with_the_first_statement(script, rules)
+                return False
             script.append("BEGIN")
         if rules.isolation:
             script.append(f"SET TRANSACTION ISOLATION LEVEL {rules.isolation}")
@@ -114,15 +119,16 @@ class Postgres(Driver):
             script.append(f"SAVEPOINT {savepoint}")
         if rules.read_only:
             script.append("SET TRANSACTION READ ONLY")
-        # A query, after which the server refuses to make the transaction READ WRITE again.
-        script.append(self._look_and_limit())
-        self._pid, written, apps_limit, *self._as_joined = self._row("; ".join(script))[:7]
-        self._apps_limit = float(apps_limit or math.inf)
+        # Each way ends in a query, after which the server refuses to make it READ WRITE again.
+        self._limit = self.deadline.check()
+        if self.is_ours and savepoint is None and self.connection in _usual_limits:
+            self._apps_limit, self._can_reset = _usual_limits[self.connection], True
+            self.execute("; ".join([*script, *self._limits(), "SELECT"]))
+            has_written = False
+        else:
+            has_written = self._look_and_limit(script, is_joining=savepoint is not None)
         _used.discard(self.connection)
-        # Behind a pooler, the session is other clients' too. Its key names no real backend.
-        self._can_reset = self.is_ours and self._pid == self.connection.info.backend_pid
-        self._leftovers.distrusts_values |= savepoint is not None
-        return written is not None
+        return has_written
 
     def commit(self, *, is_last: bool = False) -> None:
         self._leftovers.were_committed = True
@@ -292,17 +298,35 @@ class Postgres(Driver):
     def _must_end(self) -> bool:
         return self.is_open()
 
-    def _look_and_limit(self) -> str:
-        """Read what `begin` wants to know, then set the limits. The app's stays if stricter."""
+    def _begin_with_the_first_statement(self, script: list[str], rules: Rules) -> None:
+        """For the library's own work. Queries alone need no transaction at all."""
         self._limit = self.deadline.check()
-        limit = math.ceil(self._limit * 1000)
-        apps = "nullif(extract(epoch FROM current_setting('statement_timeout')::interval), 0)"
-        chosen = ", ".join(f"current_setting('{each}')" for each in postgres_state.CHOSEN)
+        limit, idle = self._limits()
+        script += [limit] if rules.read_only else ["BEGIN", limit, idle]
+        self._unsent, self._always = "; ".join([*script, ""]), f"{limit}; " * rules.read_only
+
+    def _limits(self) -> tuple[str, str]:
         return (
-            f"SELECT pg_backend_pid(), txid_current_if_assigned(), {apps}::text, {chosen}, "
-            f"set_config('statement_timeout', least({limit}, {apps} * 1000)::int::text, true), "
-            f"set_config('idle_in_transaction_session_timeout', '{limit + 1000}', true)"
+            f"SET LOCAL statement_timeout = {math.ceil(min(self._limit, self._apps_limit) * 1000)}",
+            f"SET LOCAL idle_in_transaction_session_timeout = {math.ceil(self._limit + 1) * 1000}",
         )
+
+    def _look_and_limit(self, script: list[str], *, is_joining: bool) -> bool:
+        """End the script with the limits, of which the app's stays if it is stricter.
+
+        Says whether the transaction had written before.
+        """
+        row = self._row(
+            "; ".join([*script, _LOOK_AND_LIMIT % {"ms": math.ceil(self._limit * 1000)}])
+        )
+        self._pid, written, apps_limit, self._as_joined = row[:4]
+        self._apps_limit = float(apps_limit or math.inf)
+        # Behind a pooler, the session is other clients' too. Its key names no real backend.
+        self._can_reset = self.is_ours and self._pid == self.connection.info.backend_pid
+        if self._can_reset and not is_joining:
+            _usual_limits[self.connection] = self._apps_limit
+        self._leftovers.distrusts_values |= is_joining
+        return written is not None
 
     def _check_as_sent(self, sql: str) -> None:
         """An agent that writes the query and its parameters can end a quote with one of those."""
