@@ -48,6 +48,8 @@ INSERT INTO "flask_mcp_oauth_tokens" VALUES('1d6bff4919d380313128f7aa0c87b5e137e
 CREATE TABLE flask_mcp_versions (component text NOT NULL, version integer NOT NULL, PRIMARY KEY (component, version));
 INSERT INTO "flask_mcp_versions" VALUES('oauth',1);
 CREATE INDEX flask_mcp_oauth_newcomers ON flask_mcp_oauth_clients (newcomer, created_at);
+CREATE INDEX flask_mcp_oauth_arrivals ON flask_mcp_oauth_clients (created_at) WHERE newcomer IS NOT NULL;
+CREATE INDEX flask_mcp_oauth_clients_expiry ON flask_mcp_oauth_clients (expires_at);
 CREATE INDEX flask_mcp_oauth_owners ON flask_mcp_oauth_grants (user_id, tenant);
 CREATE INDEX flask_mcp_oauth_tokens_grant ON flask_mcp_oauth_tokens (grant_id, expires_at);
 COMMIT;

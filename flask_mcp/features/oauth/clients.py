@@ -104,12 +104,12 @@ class Clients:
             )
             if recent >= NEWCOMERS_A_MINUTE:
                 raise TooManyNewcomers
+            db.change("DELETE FROM flask_mcp_oauth_clients WHERE expires_at < %s", [now])
             db.change(
-                "DELETE FROM flask_mcp_oauth_clients WHERE expires_at < %s "
-                "OR (newcomer IS NOT NULL AND created_at <= "
+                "DELETE FROM flask_mcp_oauth_clients WHERE newcomer IS NOT NULL AND created_at <= "
                 "(SELECT created_at FROM flask_mcp_oauth_clients "
-                "WHERE newcomer IS NOT NULL ORDER BY created_at DESC LIMIT 1 OFFSET %s))",
-                (now, MAX_NEWCOMERS - 1),  # The oldest make room, so a flood locks nobody out.
+                "WHERE newcomer IS NOT NULL ORDER BY created_at DESC LIMIT 1 OFFSET %s)",
+                [MAX_NEWCOMERS - 1],  # The oldest make room, so a flood locks nobody out.
             )
             db.change(
                 f"{_INSERT} ON CONFLICT (server, id) DO UPDATE SET name = excluded.name, "

@@ -50,6 +50,9 @@ _VERSION_1 = [
         expires_at double precision
     )""",
     "CREATE INDEX flask_mcp_oauth_newcomers ON flask_mcp_oauth_clients (newcomer, created_at)",
+    "CREATE INDEX flask_mcp_oauth_arrivals ON flask_mcp_oauth_clients (created_at) "
+    "WHERE newcomer IS NOT NULL",
+    "CREATE INDEX flask_mcp_oauth_clients_expiry ON flask_mcp_oauth_clients (expires_at)",
     "CREATE INDEX flask_mcp_oauth_owners ON flask_mcp_oauth_grants (user_id, tenant)",
     "CREATE INDEX flask_mcp_oauth_tokens_grant ON flask_mcp_oauth_tokens (grant_id, expires_at)",
 ]
