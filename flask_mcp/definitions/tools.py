@@ -21,6 +21,7 @@ from flask_mcp.definitions.rates import parse_rate
 from flask_mcp.definitions.schemas.arguments import Arguments
 from flask_mcp.definitions.schemas.signatures import Signature
 from flask_mcp.definitions.users import scope_set
+from flask_mcp.definitions.values.encoding import encode
 from flask_mcp.definitions.values.results import ToolEncoder
 
 Isolation = Literal["read committed", "repeatable read", "serializable"]
@@ -104,7 +105,8 @@ def compile_tool(function: Function, powers: Powers, options: ToolOptions) -> Op
     arguments = Arguments(signature, options.get("input"))
     encoder = ToolEncoder(signature, options.get("output"))
     annotations = _annotations(options, powers)
-    if problem := sdk.problem_with_header_parameters(arguments.schema):
+    names_headers = b'"x-mcp-header"' in encode(arguments.schema)  # far quicker than a walk
+    if names_headers and (problem := sdk.problem_with_header_parameters(arguments.schema)):
         raise signature.unusable(problem)
     if key := options.get("idempotency_key"):
         _describe_key(key, signature, arguments, read_only=annotations["readOnlyHint"])
@@ -141,7 +143,7 @@ def compile_tool(function: Function, powers: Powers, options: ToolOptions) -> Op
         rate_limit=rate,
         idempotency_key=key,
         aliases=_aliases(options.get("input")) if key else {},
-        has_header_parameters=bool(sdk.x_mcp_header_map(arguments.schema)),
+        has_header_parameters=names_headers and bool(sdk.x_mcp_header_map(arguments.schema)),
         **common,
     )
 

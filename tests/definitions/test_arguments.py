@@ -18,6 +18,7 @@ from mcp_types import ToolAnnotations
 from pydantic import AfterValidator, Base64Bytes, BaseModel, Field
 
 from flask_mcp import MCP, Context, ToolError
+from flask_mcp.definitions.schemas import arguments as arguments_module
 from flask_mcp.definitions.schemas.arguments import Arguments
 from flask_mcp.definitions.schemas.numerals import decode_exactly
 from flask_mcp.definitions.schemas.signatures import Injected, Signature
@@ -571,3 +572,39 @@ def test_mistakes_fail_at_decoration_with_their_fix(mcp, function, options, fix)
     assert mcp.tool(fine, name="taken", description="T.") is fine
     with pytest.raises((TypeError, ValueError), match=fix):
         mcp.tool(**{"description": "T.", **options})(function)
+
+
+def crowded(one: Filter | None = None, many: list[Filter] = (), trees: dict[str, Tree] = ()): ...
+
+
+@pytest.mark.parametrize(
+    ("around", "field"),
+    [
+        (lambda keys: keys, "k0"),
+        (lambda keys: {"one": keys}, "one.k0"),
+        (lambda keys: {"many": [{}, keys]}, "many.1.k0"),
+        (lambda keys: {"trees": {"oak": {"size": 1, "children": [keys]}}}, "oak.children.0.k0"),
+    ],
+)
+def test_a_crowd_of_unknown_keys_is_refused_without_an_error_for_each(around, field, monkeypatch):
+    counts, paths_in = [], arguments_module._paths_in
+    monkeypatch.setattr(
+        arguments_module, "_paths_in", lambda e: counts.append(e.error_count()) or paths_in(e)
+    )
+    arguments = Arguments(Signature(crowded))
+    for size in (3, 20_000):
+        with pytest.raises(ToolError, match=f"{field}: Unknown argument"):
+            arguments.parse(around({f"k{n}": 1 for n in range(size)}))
+    assert len(counts) == 1 and counts[0] < 5
+
+
+def test_a_mapping_may_have_any_number_of_keys():
+    trees = {f"k{n}": {"size": n} for n in range(20_000)}
+    assert len(Arguments(Signature(crowded)).parse({"trees": trees})["trees"]) == 20_000
+
+
+def test_a_schema_that_is_changed_after_decoration_does_not_change_its_tool(mcp, serve):
+    schema = {"type": "object", "properties": {"a": {"type": "integer"}}}
+    mcp.tool(lambda a=0: {"a": a}, name="t", description="T.", input=schema, output=schema)
+    schema["properties"]["a"]["type"] = "string"
+    assert serve(mcp).call("t", a=1).value == {"a": 1}

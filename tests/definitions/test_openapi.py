@@ -2,6 +2,7 @@
 
 import base64
 import json
+import tracemalloc
 
 import httpx2
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from flask_mcp import MCP, Toolkit, User
+from flask_mcp.definitions.openapi import yaml_files
 from tests.support.processes import serving
 
 ALL = ["GET", "POST", "PUT", "PATCH", "DELETE"]
@@ -231,6 +233,40 @@ def test_a_file_is_read_as_people_save_it(tmp_path, encoding, is_json):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "[~, null, '', True, 'true', -7, 1.5, '1', !!str 1, !!int '2', !!float 3, a b, {a: }]",
+        "a: |\n  1\nb: >-\n  true\n",
+        "[&a {x: 1, z: 1}, &b {x: 2, w: 2}, {z: 0, <<: [*a, *b], w: 0}, {'<<': *a}]",
+        "{&key a: &value 1, b: *value, c: *key, d: &list [1], e: *list}",
+    ],
+)
+def test_yaml_is_read_as_pyyaml_reads_it_where_its_versions_agree(text):
+    assert json.dumps(yaml_files.parse(text), sort_keys=True) == json.dumps(
+        yaml.safe_load(text), sort_keys=True
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a: *none",
+        "a: {<<: 1}",
+        "a: 1\n---\nb: 2",
+        "a: !include other.yaml",
+        "a: !!python/object/apply:int [1]",
+        "a: [",
+        pytest.param("a: " + "[" * 5000, id="too deep"),
+    ],
+)
+def test_bad_yaml_is_refused_with_the_name_of_its_file(tmp_path, text):
+    (file := tmp_path / "api.yaml").write_text(f"openapi: 3.0.0\n{text}")
+    with pytest.raises(ValueError, match=r"api\.yaml: (Neither JSON nor YAML|maximum recursion)"):
+        client_of(file)
+
+
+@pytest.mark.parametrize(
     ("document", "options", "reason"),
     [
         (spec({"/a": {"post": body({"$ref": "https://a.example/b#/c"})}}), {}, "outside"),
@@ -262,6 +298,52 @@ def test_schemas_that_all_hold_each_other_stay_small():
     assert len(json.dumps(client.tools())) < 50_000
     client.call("api__post_a", **(deep := {"f1": {"f2": {"f3": {"f4": {}}}}}))
     assert json.loads(seen[0].content) == deep
+
+
+def test_a_schema_that_many_operations_share_is_kept_once():
+    def kept(operations):
+        inner = {"properties": {f"f{n}": {"type": "string"} for n in range(500)}}
+        post = body({"$ref": "#/components/schemas/Root"})
+        schemas = {"Root": {"properties": {"inner": inner}}}
+        paths = {f"/{n}": {"post": post} for n in range(operations)}
+        tracemalloc.start()
+        try:
+            client, _ = client_of(spec(paths, components={"schemas": schemas}))
+            return tracemalloc.get_traced_memory()[0], client
+        finally:
+            tracemalloc.stop()
+
+    kept(1)
+    assert kept(20)[0] < 4 * kept(1)[0]
+
+
+def test_what_one_operation_adds_to_a_shared_schema_reaches_no_other():
+    base, name = {"$ref": "#/components/schemas/Base"}, {"$ref": "#/components/schemas/Name"}
+    schemas = {"Name": {"type": "string"}, "Base": {"properties": {"name": name}}}
+    stricter = {"properties": {"name": name}, "allOf": [{"properties": {"name": {"minLength": 3}}}]}
+    described = {"in": "query", "name": "q", "schema": name, "description": "Words."}
+    paths = {
+        "/a": {"post": body(base), "put": body(stricter), "patch": body(base)},
+        "/b": {"get": {"parameters": [described]}, "put": body({"properties": {"name": name}})},
+    }
+    client, _ = client_of(spec(paths, components={"schemas": schemas}))
+    assert [each["inputSchema"]["properties"] for each in client.tools()] == [
+        {"name": TEXT},
+        {"name": TEXT | {"minLength": 3}},
+        {"name": TEXT},
+        {"q": TEXT | {"description": "Words."}},
+        {"name": TEXT},
+    ]
+
+
+def test_a_documents_passwords_stay_out_of_the_logged_arguments(log):
+    fields = {"a": TEXT | {"format": "password"}, "b": TEXT | {"writeOnly": True}, "c": TEXT}
+    document = spec({"/a": {"post": body({"properties": fields})}})
+    client, seen = client_of(document, options={"log_arguments": True})
+    client.call("api__post_a", **(sent := {"a": "one", "b": "two", "c": "three"}))
+    assert json.loads(seen[0].content) == sent
+    (logged,) = [each.arguments for each in log.records if hasattr(each, "arguments")]
+    assert logged == {"a": "[redacted]", "b": "[redacted]", "c": "three"}
 
 
 LEAVES = st.fixed_dictionaries(

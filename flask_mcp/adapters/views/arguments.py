@@ -77,7 +77,7 @@ class ViewArguments:
         self.checked, self.published = schemas.to_check(schema), schemas.to_publish(schema)
 
     def _read_schema(self, schema: Schema, style: Style = "json") -> None:
-        json_schemas.checker(schema)  # so that a mistake in it is named as such
+        json_schemas.verify(schema)  # so that a mistake in it is named as such
         self._lay_out(schema, style)
         self.inputs.add_key(self.key)
         if self.method != "PATCH":  # It changes only what it names.

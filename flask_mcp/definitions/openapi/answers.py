@@ -119,7 +119,7 @@ class Outline:
         schema = schemas.outline(documented)
         self._is_wrapped = "properties" not in schema
         fields = {"result": schema} if self._is_wrapped else schema["properties"]
-        self.schema: Schema = {"type": "object", "properties": fields}
+        self.schema: Schema = json_schemas.Settled(type="object", properties=fields)
         self._spare_key = "answer"
         while self._spare_key in fields:
             self._spare_key += "_"

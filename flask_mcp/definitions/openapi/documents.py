@@ -26,6 +26,8 @@ class Document:
         self.root: Node = root
         self.is_swagger = version.startswith("2")
         self.paths: Node = root.get("paths") or {}
+        self.converted: dict[Any, Any] = {}
+        """What has been made of its schemas, many of which serve many operations."""
         if not is_node(self.paths):
             raise ValueError('"paths" must be an object.')
 

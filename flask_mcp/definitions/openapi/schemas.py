@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from flask_mcp.definitions.openapi.documents import Document, is_node
 from flask_mcp.definitions.schemas.json_schemas import Schema
@@ -15,6 +15,9 @@ _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
 _ONLY_PYTHON_KNOWS = re.compile(r"\(\?[PaiLmsux#]|\\[AZz]")
+_PARTS = frozenset(
+    ("properties", "required", "additionalProperties", "items", "anyOf", "oneOf", "allOf")
+)
 _DEPTHS = (12, 6, 4, 3, 2)
 _MAX_NODES = 1500
 
@@ -23,8 +26,27 @@ class _TooLarge(Exception):
     pass
 
 
+class _Leaf(NamedTuple):
+    """A schema with no other inside it, which is the same at any depth."""
+
+    given: Any  # Held, so that no other object gets its id.
+    schema: Schema
+    nodes: int
+
+
 def convert(document: Document, schema: Any, *, is_input: bool = True) -> Schema:
-    """With each `$ref` inlined. What holds itself, or lies too deep, is only given a type."""
+    """With each `$ref` inlined. What holds itself, or lies too deep, is only given a type.
+
+    Its parts are shared with other schemas, so only its top level may be changed.
+    """
+    if not (is_node(schema) and len(schema) == 1 and isinstance(schema.get("$ref"), str)):
+        return dict(_as_deep_as_fits(document, schema, is_input))
+    if (key := (schema["$ref"], is_input)) not in document.converted:
+        document.converted[key] = _as_deep_as_fits(document, schema, is_input)
+    return dict(document.converted[key])
+
+
+def _as_deep_as_fits(document: Document, schema: Any, is_input: bool) -> Schema:
     for depth in _DEPTHS:
         with suppress(_TooLarge):
             return _Conversion(document, is_input, _MAX_NODES).of(schema, depth, ())
@@ -48,15 +70,24 @@ def types_of(schema: Schema) -> list[str]:
 
 def to_check(schema: Schema) -> Schema:
     """Formats and patterns mean something else to each library, so they are left to the API."""
-    return _rewrite(schema, lambda node: _without(node, "format", "pattern"))
+
+    def loosen(node: Schema) -> Schema:
+        if node.get("format") == "password":  # It is no rule, and keeps the value out of logs.
+            return _without(node, "pattern")
+        return _without(node, "format", "pattern")
+
+    return _rewrite(schema, loosen)
 
 
 def to_publish(schema: Schema) -> Schema:
     """Several clients refuse a list of types. A null is taken all the same."""
 
     def without_null(node: Schema) -> Schema:
+        node = _without(node, "writeOnly")
+        if isinstance(node.get("type"), str) and None not in node.get("enum", ()):
+            return node
         if len(kinds := [each for each in types_of(node) if each != "null"]) == 1:
-            node["type"] = kinds[0]
+            node = {**node, "type": kinds[0]}
             if "enum" in node:
                 node["enum"] = [each for each in node["enum"] if each is not None] or [None]
         return node
@@ -82,6 +113,10 @@ class _Conversion:
         self._nodes_left = nodes
 
     def of(self, given: Any, depth: int, inside: tuple[Any, ...]) -> Schema:
+        if known := self._document.converted.get(id(given)):
+            self._count(known.nodes)
+            return known.schema  # type: ignore[no-any-return]
+        nodes_before = self._nodes_left
         self._count()
         node = self._document.resolve(given)
         if not is_node(node):
@@ -94,12 +129,17 @@ class _Conversion:
             schema.setdefault("items", {})
         if node.get("nullable") is True or node.get("x-nullable") is True:
             _allow_null(schema)
+        if _PARTS.isdisjoint(node):
+            leaf = _Leaf(given, schema, nodes_before - self._nodes_left)
+            self._document.converted[id(given)] = leaf
         return schema
 
     def _own_keywords(self, node: Any) -> Schema:
         schema: Schema = {}
         if text := node.get("description"):
             schema["description"] = str(text).strip()
+        if node.get("writeOnly") is True:
+            schema["writeOnly"] = True
         kinds = node.get("type") or ("object" if "properties" in node else [])
         kinds = [str(each).lower() for each in (kinds if isinstance(kinds, list) else [kinds])]
         if _means_a_file(node, kinds):
@@ -162,8 +202,8 @@ class _Conversion:
             value if value is None or isinstance(value, bool) or _is_number(value) else str(value)
         )
 
-    def _count(self) -> None:
-        self._nodes_left -= 1
+    def _count(self, nodes: int = 1) -> None:
+        self._nodes_left -= nodes
         if self._nodes_left < 0:
             raise _TooLarge
 
@@ -210,7 +250,8 @@ def _merge(schema: Schema, part: Schema) -> None:
         if key == "properties":
             fields = schema.setdefault(key, {})
             for name, field in value.items():
-                _merge(fields.setdefault(name, {}), field)
+                fields[name] = dict(fields.get(name, ()))
+                _merge(fields[name], field)
         elif key == "required":
             schema[key] = [*schema.get(key, ()), *value]
         else:
@@ -218,10 +259,15 @@ def _merge(schema: Schema, part: Schema) -> None:
 
 
 def _without(node: Schema, *keywords: str) -> Schema:
+    if node.keys().isdisjoint(keywords):
+        return node
     return {key: value for key, value in node.items() if key not in keywords}
 
 
 def _rewrite(node: Schema, change: Callable[[Schema], Schema]) -> Schema:
+    """What `change` returns as it is, and has nothing changed inside it, is not copied."""
+    if _PARTS.isdisjoint(node):
+        return change(node)
     copy = dict(node)
     if "properties" in node:
         copy["properties"] = {k: _rewrite(v, change) for k, v in node["properties"].items()}
@@ -230,4 +276,4 @@ def _rewrite(node: Schema, change: Callable[[Schema], Schema]) -> Schema:
     for keyword in ("items", "additionalProperties"):
         if isinstance(node.get(keyword), dict):
             copy[keyword] = _rewrite(node[keyword], change)
-    return change(copy)
+    return change(node if copy == node else copy)

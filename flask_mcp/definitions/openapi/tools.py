@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from flask_mcp.definitions.openapi.documents import METHODS
 from flask_mcp.definitions.operations import Function, Operation
 from flask_mcp.definitions.powers import Powers
-from flask_mcp.definitions.schemas.json_schemas import Schema
+from flask_mcp.definitions.schemas.json_schemas import Schema, Settled
 from flask_mcp.definitions.tools import ToolOptions, compile_tool
 from flask_mcp.definitions.values.encoding import digest
 
@@ -102,7 +102,7 @@ def compile_http_tool(
         # The defaults of a schema would be filled in, and sent as if the agent had chosen them.
         fields = options["input"]["properties"].items()
         bare = {name: {k: v for k, v in each.items() if k != "default"} for name, each in fields}
-        options["input"] = {**options["input"], "properties": bare}
+        options["input"] = Settled(options["input"], properties=bare)
     function.__annotations__["sent"] = options["input"]  # It takes all the arguments as one.
     operation = compile_tool(function, powers, cast(ToolOptions, options))
     if published is not None:

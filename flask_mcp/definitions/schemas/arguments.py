@@ -4,7 +4,9 @@ import copy
 import inspect
 import sys
 from collections.abc import Container, Iterable
+from functools import cached_property
 from itertools import islice
+from operator import length_hint
 from typing import Annotated, Any, NotRequired
 
 import pydantic_core
@@ -24,8 +26,13 @@ from flask_mcp.definitions.schemas.signatures import Signature
 
 _FIRST_STRETCH = 100
 _TOO_MANY_TO_READ = 1000
+_LARGE = 64 * 1024  # bytes of JSON, which can hold some thousands of keys
 
 Keywords = dict[str, Any]
+
+
+class _Crowded(Exception):
+    """pydantic would name every unknown key of an object, at 1 kB of memory for each."""
 
 
 class Arguments:
@@ -46,7 +53,11 @@ class Arguments:
         for name, field in self.schema.get("properties", {}).items():
             if name in signature.notes and isinstance(field, dict):
                 field.setdefault("description", signature.notes[name])
-        if declared is not None and (shown := self._bound & self._shape.fields.keys()):
+        if (
+            declared is not None
+            and self._bound
+            and (shown := self._bound & self._shape.fields.keys())
+        ):
             raise signature.unusable(f"input= has {min(shown)!r}, which partial() has bound")
         self._whole = None if declared is None else self._match(signature, declared)
 
@@ -70,6 +81,8 @@ class Arguments:
             return self._validate(arguments, strict=True)
         except ValidationError as error:
             paths = _paths_in(error)
+        except _Crowded:
+            paths = [()]
         value, problems = self._by_type_once_mended(arguments, paths)
         if problems:
             raise invalid("arguments", problems)
@@ -107,6 +120,8 @@ class Arguments:
         document = pydantic_core.to_json(arguments)
         validator = self._type.thorough if len(document) <= SMALL else self._type.hasty
         if strict:
+            if len(document) > _LARGE and _is_crowded(arguments, self._shape):
+                raise _Crowded
             return validator.validate_json(document, strict=True, extra="forbid")
         return validator.validate_json(document)
 
@@ -126,15 +141,19 @@ class Arguments:
             raise invalid("arguments", problems)
         return copy.deepcopy(self._defaults) | mended
 
+    @cached_property
+    def _check(self) -> json_schemas.Checker:
+        return json_schemas.checker(self.schema, from_a_client=True)
+
     def _compile_schema(self, schema: Schema) -> None:
         if schema.get("type") != "object":
             raise ValueError('input= must describe an object: give the schema "type": "object".')
-        self._check = json_schemas.checker(schema, from_a_client=True)
-        self.schema, private = copy.deepcopy(schema), copy.deepcopy(schema)
-        self._shape = Shape.of(private)
+        self.schema = json_schemas.kept(schema)
+        json_schemas.verify(self.schema)
+        self._shape = Shape.of(self.schema)
         self._defaults = {
             name: field["default"]
-            for name, field in private.get("properties", {}).items()
+            for name, field in self.schema.get("properties", {}).items()
             if isinstance(field, dict) and "default" in field
         }
 
@@ -193,6 +212,21 @@ def _paths_in(error: ValidationError) -> list[Path]:
     if error.error_count() > _TOO_MANY_TO_READ:
         return [()]
     return [each["loc"] for each in error.errors(include_url=False, include_input=False)]
+
+
+def _is_crowded(value: Any, shape: Shape) -> bool:
+    """Whether some object in it has far more keys than its type has fields."""
+    if type(value) is dict and shape.objects:
+        has_fields = any("properties" in each for each in shape.objects)
+        if has_fields and len(value) > len(shape.fields) + _TOO_MANY_TO_READ:
+            return True
+        names = value if shape.other_fields.has_parts else shape.fields_with_parts
+        return any(_is_crowded(value.get(name), shape.field(name)) for name in names)
+    if type(value) is not list or not shape.items.has_parts:
+        return False
+    if shape.items.is_flat and max(map(length_hint, value), default=0) <= _TOO_MANY_TO_READ:
+        return False
+    return any(_is_crowded(item, shape.items) for item in value)
 
 
 def _last_index(paths: list[Path]) -> int:

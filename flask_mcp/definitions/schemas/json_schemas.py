@@ -1,5 +1,6 @@
 """JSON Schemas: published in a form that strict clients accept, and checked against."""
 
+import copy
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,6 +10,7 @@ import pydantic_core
 Schema = dict[str, Any]
 Problem = tuple[tuple[str | int, ...], str]
 """Where in a value something is wrong, and what."""
+Checker = Callable[[Any], Iterator[Problem]]
 
 MAX_PROBLEMS = 20
 SMALL = 4096
@@ -29,6 +31,15 @@ _NULL = {"type": "null"}
 
 # Naive timestamps and most durations are valid ISO 8601 but fail JSON Schema's stricter formats.
 _FORMATS_THAT_ALWAYS_HOLD = ("date", "uuid")
+
+
+class Settled(dict[str, Any]):
+    """A schema that nobody will change, so that its parts may be shared by many tools."""
+
+
+def kept(schema: Schema) -> Schema:
+    """The schema as it is now, whatever its author does with it later."""
+    return dict(schema) if isinstance(schema, Settled) else copy.deepcopy(schema)
 
 
 def for_input(generated: Schema) -> Schema:
@@ -53,17 +64,16 @@ def wrapped(schema: Schema) -> Schema:
     return {"type": "object", "properties": {"result": inner}, "required": ["result"], **root}
 
 
-def checker(schema: Schema, *, from_a_client: bool = False) -> Callable[[Any], Iterator[Problem]]:
+def verify(schema: Schema) -> None:
+    """Raise `ValueError` for a mistake in it. A checker is large, so none is kept until needed."""
+    _validator(schema)
+
+
+def checker(schema: Schema, *, from_a_client: bool = False) -> Checker:
     """Compile a schema into a function that lists what is wrong with a value."""
-    import jsonschema_rs  # 11 MB that a server with only plain types never needs
+    import jsonschema_rs
 
-    try:
-        validator = jsonschema_rs.validator_for(
-            schema, validate_formats=True, mask="The value", offline=True
-        )
-    except ValueError as error:
-        raise ValueError(f"Not a valid JSON Schema: {str(error).splitlines()[0]}") from None
-
+    validator = _validator(schema)
     # For a union, even the first error holds every error of every option, at 8 kB an item.
     is_costly = from_a_client and _UNION.search(pydantic_core.to_json(schema))
 
@@ -83,19 +93,30 @@ def checker(schema: Schema, *, from_a_client: bool = False) -> Callable[[Any], I
     return problems
 
 
+def _validator(schema: Schema) -> Any:
+    import jsonschema_rs  # 11 MB that a server with only plain types never needs
+
+    try:
+        return jsonschema_rs.validator_for(
+            schema, validate_formats=True, mask="The value", offline=True
+        )
+    except ValueError as error:
+        raise ValueError(f"Not a valid JSON Schema: {str(error).splitlines()[0]}") from None
+
+
 def _children(node: Schema, change: Callable[[Schema], Schema]) -> Schema:
     def each(child: Any) -> Any:
         return change(child) if isinstance(child, dict) else child
 
-    copy = dict(node)
+    changed = dict(node)
     for keyword, value in node.items():
         if keyword in _HOLD_A_SCHEMA:
-            copy[keyword] = each(value)
+            changed[keyword] = each(value)
         elif keyword in _HOLD_A_LIST:
-            copy[keyword] = [each(child) for child in value]
+            changed[keyword] = [each(child) for child in value]
         elif keyword in _HOLD_A_MAPPING:
-            copy[keyword] = {name: each(child) for name, child in value.items()}
-    return copy
+            changed[keyword] = {name: each(child) for name, child in value.items()}
+    return changed
 
 
 def _rewrite(node: Schema, change: Callable[[Schema], Schema]) -> Schema:

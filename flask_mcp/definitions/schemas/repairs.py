@@ -50,8 +50,9 @@ class Repair:
         return len(self.problems) >= MAX_PROBLEMS
 
     def arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        extras = _CLIENT_EXTRAS - self._shape.fields.keys()
-        kept = {name: value for name, value in arguments.items() if name not in extras}
+        kept = dict(arguments)
+        for name in _CLIENT_EXTRAS - self._shape.fields.keys():
+            kept.pop(name, None)
         return self._object(kept, self._shape, ()) if len(self._shape.objects) == 1 else kept
 
     def _value(self, value: Any, shape: Shape, path: Path) -> Any:

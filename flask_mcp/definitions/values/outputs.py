@@ -1,6 +1,5 @@
 """A declared output type: its published schema, and encoding that enforces it."""
 
-import copy
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -26,12 +25,13 @@ class Output:
     def __init__(self, declared: Any) -> None:
         self._adapter: TypeAdapter[Any] | None = None
         self._plain: Plain | None = None
-        schema = copy.deepcopy(declared) if isinstance(declared, dict) else self._compile(declared)
+        is_handwritten = isinstance(declared, dict)
+        schema = json_schemas.kept(declared) if is_handwritten else self._compile(declared)
         self._unwrapped = schema
         self._is_wrapped = schema.get("type") != "object"
         self.schema: Schema = json_schemas.wrapped(schema) if self._is_wrapped else schema
-        # A handwritten schema is compiled now, so that a mistake in it fails at decoration.
-        self._checker = None if self._adapter else json_schemas.checker(self.schema)
+        if is_handwritten:
+            json_schemas.verify(self.schema)
 
     def encode(self, value: Any) -> bytes:
         """The value as JSON that passes `schema`. Raises if it cannot be made so."""
@@ -49,10 +49,12 @@ class Output:
         return encoded
 
     def check(self, encoded: bytes) -> None:
-        if self._checker is None:
-            self._checker = json_schemas.checker(self.schema)
         if problems := list(islice(self._checker(decode(encoded)), 5)):
             raise _mismatch(problems)
+
+    @cached_property
+    def _checker(self) -> json_schemas.Checker:
+        return json_schemas.checker(self.schema)
 
     @cached_property
     def _shape(self) -> Shape:
