@@ -9,6 +9,7 @@ NAMES = {
     "parts": "parts",
     "features": "features",
     "tasks": "tasks",
+    "scale": "scale",
     "memory": "memory",
     "knowledge": "knowledge",
 }
