@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from flask_mcp import Context, ToolError, Toolkit
 from flask_mcp.features.call_log import batches
+from tests.benchmarks import large_inputs
 from tests.support.bench import Bench, sources
 from tests.support.processes import ROOT, environment, eventually, gunicorn
 from tests.support.wire import Wire
@@ -95,6 +96,25 @@ def test_filters(wire, store):
     }.items():
         assert [each["tool"] for each in logs(wire, *words.split())] == tools, words
     assert "ISO date" in wire.cli("logs", "--since", "soon").output
+
+
+@on_both
+def test_a_long_log_is_printed_whole_and_in_order(wire, store):
+    large_inputs.store_calls(store, "test", 5300)
+    assert [each["request_id"] for each in logs(wire)] == list(range(1, 5301))
+    lines = wire.cli("logs", "--limit", "0").stdout.splitlines()
+    assert len(lines) == 2 * 5300 + 5300 // 4
+    assert [line.strip() for line in (lines[-3][20:], *lines[-2:])] == [
+        "tool20  ok  43 ms  user=user300  tenant=tenant0",
+        'arguments: {"order":5300,"note":"as soon as possible"}',
+        "INFO paid left=2",
+    ]
+
+
+def test_json_lines_are_ascii(wire):
+    wire.call("own", text="Größe 😀")
+    assert wire.cli("logs", "--json").stdout.isascii()
+    assert logs(wire)[0]["arguments"] == {"text": "Größe 😀"}
 
 
 @on_both

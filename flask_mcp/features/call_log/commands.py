@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import Any
 
 import click
@@ -15,6 +16,7 @@ from flask_mcp.features.call_log import table, text
 from flask_mcp.features.call_log.table import Query, Row
 
 _USUAL_LIMIT = 100
+_CALLS_A_WRITE = 500  # Each write is flushed.
 _POLL = 0.5
 _LATE = 30  # seconds by which a record may reach the table after its call has finished
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -65,8 +67,9 @@ def logs(
     if limit is None:
         limit = 0 if as_json and not follow else _USUAL_LIMIT
     rows = _followed(query, limit) if follow else _stored(query, limit, tell=not as_json)
-    for row in rows:
-        click.echo(text.as_json(row) if as_json else text.as_lines(row))
+    shown = map(text.as_json if as_json else text.as_lines, rows)
+    while some := list(islice(shown, 1 if follow else _CALLS_A_WRITE)):
+        click.echo("\n".join(some))
 
 
 def _stored(query: Query, limit: int, *, tell: bool = False) -> Iterator[Row]:

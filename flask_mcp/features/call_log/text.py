@@ -2,16 +2,19 @@
 
 import json
 import math
+import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import click
+from msgspec import Raw
 
 from flask_mcp.call.commands import print_table
 from flask_mcp.call.logs import printable
 from flask_mcp.call.records import NOT_ERRORS
-from flask_mcp.definitions.values.encoding import decode
+from flask_mcp.definitions.values.encoding import decode, encode
 from flask_mcp.features.call_log.table import Figures, Row
 
 CHART_WIDTH = 24
@@ -20,36 +23,41 @@ _BARS = "·▁▂▃▄▅▆▇█"
 
 def as_json(row: Row) -> str:
     """With the field names of the log line. It is ASCII, so it has nothing for a terminal."""
-    return json.dumps(
-        {
-            "timestamp": datetime.fromtimestamp(row.finished_at, UTC).isoformat(),
-            "tool": row.name,
-            "kind": row.kind,
-            "toolkit": row.toolkit or None,
-            "user": row.user_id or None,
-            "tenant": row.tenant or None,
-            "outcome": row.outcome,
-            "duration_ms": row.duration_ms,
-            "origin": row.origin,
-            "session_id": row.session_id or None,
-            "request_id": decode(row.request_id),
-            "arguments": decode(row.arguments),
-            "lines": decode(row.lines),
-        }
-    )
+    fields = {
+        "timestamp": datetime.fromtimestamp(row.finished_at, UTC).isoformat(),
+        "tool": row.name,
+        "kind": row.kind,
+        "toolkit": row.toolkit or None,
+        "user": row.user_id or None,
+        "tenant": row.tenant or None,
+        "outcome": row.outcome,
+        "duration_ms": row.duration_ms,
+        "origin": row.origin,
+        "session_id": row.session_id or None,
+        "request_id": Raw(row.request_id),
+        "arguments": Raw(row.arguments),
+        "lines": Raw(row.lines),
+    }
+    line = encode(fields).decode()
+    if line.isascii() and line.isprintable():
+        return line
+    return json.dumps(decode(line), separators=(",", ":"))
 
 
 def as_lines(row: Row) -> str:
-    outcome = click.style(_word(row.outcome), fg=None if row.outcome in NOT_ERRORS else "red")
-    who = {"user": row.user_id, "tenant": row.tenant, "origin": row.origin * (row.origin != "http")}
-    parts = [_local(row.finished_at), _word(row.name), outcome, f"{row.duration_ms:.0f} ms"]
-    lines = ["  ".join([*parts, *(f"{name}={_word(text)}" for name, text in who.items() if text)])]
+    text = f"{_local(row.finished_at)}  {_what(row.name, row.outcome)}  {row.duration_ms:.0f} ms"
+    if row.user_id:
+        text += f"  user={_word(row.user_id)}"
+    if row.tenant:
+        text += f"  tenant={_word(row.tenant)}"
+    if row.origin != "http":
+        text += f"  origin={_word(row.origin)}"
     if row.arguments != "null":
-        lines.append(printable(f"arguments: {row.arguments}"))
+        text += f"\n    arguments: {printable(row.arguments)}"
     for line in decode(row.lines):
         fields = [f"{name}={value!r}" for name, value in line.get("fields", {}).items()]
-        lines.append(printable(" ".join([line["level"], line["message"], *fields])))
-    return "\n    ".join(lines)
+        text += f"\n    {printable(' '.join([line['level'], line['message'], *fields]))}"
+    return text
 
 
 def figures_as_json(figures: Figures, counts: Sequence[int]) -> str:
@@ -81,8 +89,14 @@ def _chart(counts: Sequence[int]) -> str:
     return "".join(_BARS[math.ceil(count / top * (len(_BARS) - 1))] for count in counts)
 
 
+@lru_cache(maxsize=4096)
+def _what(name: str, outcome: str) -> str:
+    colour = None if outcome in NOT_ERRORS else "red"
+    return f"{_word(name)}  {click.style(_word(outcome), fg=colour)}"
+
+
 def _local(moment: float) -> str:
-    return datetime.fromtimestamp(moment).strftime("%Y-%m-%d %H:%M:%S")
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
 
 
 def _word(text: str) -> str:
