@@ -1,16 +1,19 @@
 """The innermost step: the developer's function, and the encoding of what it returns."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine, Hashable
 from functools import partial
 from types import CoroutineType
-from typing import Any
+from typing import Any, TypeVar
 
 from flask_mcp.call.context import active_context
 from flask_mcp.call.state import Call
-from flask_mcp.concurrency import native_threads
+from flask_mcp.concurrency import NoTurn, native_threads
 from flask_mcp.definitions.errors import Cancelled, timed_out
 from flask_mcp.services.deadline import Deadline
+
+T = TypeVar("T")
+W = TypeVar("W")
 
 
 def run_the_function(call: Call) -> bytes:
@@ -21,7 +24,7 @@ def run_the_function(call: Call) -> bytes:
     try:
         value = operation.function(**keywords)
         if isinstance(value, CoroutineType):
-            value = native_threads.run_async(partial(_within, call.deadline, value))
+            value = _awaited(call.deadline, value)
     except SystemExit as error:  # From old script code. It would end a gevent worker's other calls.
         raise RuntimeError("The tool called sys.exit().") from error
     finally:
@@ -29,6 +32,22 @@ def run_the_function(call: Call) -> bytes:
             raise call.asker.unwinding  # even if a bare `except:` caught it
     call.work.flush()
     return operation.encoder(value, call.requester.redactor.result, call.invocation.params)
+
+
+def in_turn(run: Callable[[W, Hashable, float], T], work: W, deadline: Deadline) -> T:
+    """Have a method of `native_threads` run `work` in the user's turn, if that comes in time."""
+    try:
+        return run(work, deadline.whose, deadline.check())
+    except NoTurn:
+        raise timed_out() from None
+
+
+def _awaited(deadline: Deadline, coroutine: Coroutine[Any, Any, Any]) -> Any:
+    try:
+        return in_turn(native_threads.run_async, partial(_within, deadline, coroutine), deadline)
+    except (Exception, Cancelled):
+        coroutine.close()  # If its turn never came, Python would warn that it was not awaited.
+        raise
 
 
 async def _within(deadline: Deadline, coroutine: Coroutine[Any, Any, Any]) -> Any:

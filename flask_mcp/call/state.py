@@ -44,7 +44,8 @@ class Call:
         if operation.stream:
             is_task = operation.phase == "task"
             usual = runtime.settings.task_timeout if is_task else runtime.settings.stream_timeout
-        self.deadline = deadline = Deadline(operation.timeout or usual, client.cancellation)
+        whose = requester.caller.identity
+        self.deadline = deadline = Deadline(operation.timeout or usual, client.cancellation, whose)
         on_begin, user = runtime.server.on_begin, requester.caller.user
         rules = Rules(
             deadline, operation.read_only, operation.atomic, operation.isolation, on_begin, user

@@ -6,6 +6,7 @@ from functools import partial
 from flask_mcp.call import access
 from flask_mcp.call.context import active_context
 from flask_mcp.call.feature import Feature, Step
+from flask_mcp.call.function import in_turn
 from flask_mcp.call.state import Call
 from flask_mcp.concurrency import native_threads, on_the_hub
 from flask_mcp.definitions.operations import Operation
@@ -31,7 +32,8 @@ class RoomForALoop(Feature):
     def wrap(self, operation: Operation, step: Step) -> Step:
         if not operation.signature.is_async:
             return step
-        return lambda call: native_threads.run_with_room_for_a_loop(partial(step, call))
+        run = native_threads.run_with_room_for_a_loop
+        return lambda call: in_turn(run, partial(step, call), call.deadline)
 
 
 class AroundCall(Feature):

@@ -17,6 +17,7 @@ from flask_mcp.concurrency.basics import (
     wait_for_socket,
 )
 from flask_mcp.concurrency.hub import Stalls, current_greenlet, is_suspended
+from flask_mcp.concurrency.shares import NoTurn, Shares, Turn
 from flask_mcp.concurrency.threads import (
     NativeThreads,
     aside,
@@ -30,8 +31,11 @@ from flask_mcp.concurrency.threads import (
 
 __all__ = [
     "NativeThreads",
+    "NoTurn",
     "PerProcess",
+    "Shares",
     "Stalls",
+    "Turn",
     "aside",
     "brief_lock",
     "current_greenlet",

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
@@ -10,35 +10,48 @@ from typing import Any, Generic, TypeVar
 
 from flask_mcp.concurrency.basics import PerProcess, spawn, under_gevent, unpatched
 from flask_mcp.concurrency.census import census
+from flask_mcp.concurrency.shares import Shares
 
 T = TypeVar("T")
 
 NATIVE_THREADS = 64
-"""How many async tools one gevent worker runs at once. Further ones wait their turn."""
+"""How many async tools one gevent worker runs at once for one user. Further ones wait."""
 
 
 class NativeThreads:
     """Real threads for work that would stall every greenlet of a gevent worker.
 
-    The hub has a pool of its own, but it is small and also does the host app's DNS.
+    The hub has a pool of its own, but it is small and also does the host app's DNS. A quarter
+    more than `size` are started for users whom others have crowded out. Work that has waited
+    `seconds` for its user's turn raises `NoTurn`.
     """
 
     def __init__(self, size: int = NATIVE_THREADS) -> None:
-        self._pool = PerProcess(partial(_thread_pool, size))
+        self._pool = PerProcess(partial(_thread_pool, size + size // 4))
+        self._shares = PerProcess(partial(Shares, size, size // 4))
 
-    def run(self, work: Callable[[], T]) -> T:
+    def run(self, work: Callable[[], T], user: Hashable = None, seconds: float | None = None) -> T:
         """Wait for `work`, run with the caller's contextvars. Without gevent it runs in place."""
         if not under_gevent() or _way_to_the_hub():
             return work()
-        return _run_off_the_hub(self._pool(), work)
+        shares = self._shares()
+        turn = shares.take(user, seconds)
+        try:
+            return _run_off_the_hub(self._pool(), work)
+        finally:
+            shares.give_back(turn)
 
-    def run_with_room_for_a_loop(self, work: Callable[[], T]) -> T:
+    def run_with_room_for_a_loop(
+        self, work: Callable[[], T], user: Hashable = None, seconds: float | None = None
+    ) -> T:
         """Like `run`, on a thread that is free to start an event loop."""
         if not _loop_is_running() or (under_gevent() and not _way_to_the_hub()):
-            return self.run(work)
+            return self.run(work, user, seconds)
         return outside_any_loop(work)
 
-    def run_async(self, start: Callable[[], Awaitable[T]]) -> T:
+    def run_async(
+        self, start: Callable[[], Awaitable[T]], user: Hashable = None, seconds: float | None = None
+    ) -> T:
         """Await `start()` on an event loop that exists for this one call."""
 
         async def main() -> T:
@@ -49,7 +62,7 @@ class NativeThreads:
             with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
                 return runner.run(main())
 
-        return self.run_with_room_for_a_loop(work)
+        return self.run_with_room_for_a_loop(work, user, seconds)
 
 
 def on_the_hub(work: Callable[..., T], *args: Any) -> T:

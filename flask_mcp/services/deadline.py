@@ -1,6 +1,6 @@
 """When a call must stop: at its deadline, or when its client cancels it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from time import monotonic
 
 from flask_mcp.definitions.errors import Cancelled, timed_out
@@ -25,11 +25,15 @@ class Cancellation:
 
 
 class Deadline:
-    __slots__ = ("at", "cancellation")
+    __slots__ = ("at", "cancellation", "whose")
 
-    def __init__(self, seconds: float, cancellation: Cancellation | None = None) -> None:
+    def __init__(
+        self, seconds: float, cancellation: Cancellation | None = None, whose: Hashable = None
+    ) -> None:
         self.at = monotonic() + seconds
         self.cancellation = cancellation
+        self.whose = whose
+        """The user in whose turn it waits for a connection or a thread. `None` is the library."""
 
     def check(self) -> float:
         """The seconds that are left. Raises if the call should not go on."""

@@ -15,6 +15,7 @@ from flask_mcp.adapters.cli.servers import with_mount
 from flask_mcp.adapters.mount import Mount
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.services.database import migrations
+from flask_mcp.services.database.pool import most_connections
 from flask_mcp.transport.methods.subscriptions import max_listeners
 
 
@@ -98,7 +99,8 @@ def _connections(runtime: Runtime, workers: int) -> Iterator[str]:
     if settings.database_url and runtime.database.is_home_postgres:
         with runtime.database.own_transaction(read_only=True) as db:
             ((allowed,),) = db.query("SHOW max_connections")
-        if (needed := workers * (settings.database_pool_size + 1)) > int(allowed):
+        needed = workers * (most_connections(settings.database_pool_size) + 1)
+        if needed > int(allowed):
             yield f"The workers may open {needed} connections, but PostgreSQL allows {allowed}."
 
 

@@ -1,81 +1,67 @@
-"""A connection pool that serves its waiters in order, for a bounded time."""
+"""A connection pool that is shared fairly among users, who wait for it for a bounded time."""
 
 import os
-import threading
 import weakref
-from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from flask_mcp import concurrency
+from flask_mcp.concurrency import NoTurn, Shares, Turn
 from flask_mcp.definitions.errors import LibraryError
 from flask_mcp.services.deadline import Deadline
+
+_SPARE = 3
+
+
+class PoolTimeout(LibraryError):
+    """By this name it is known as an outage, so a token that it kept from being read gets a 503."""
+
+    def __init__(self, fix: str) -> None:
+        message = "The server is busy: no database connection came free. Try again."
+        super().__init__(message, code="DATABASE_BUSY", retryable=True, data=fix)
+
+
+def most_connections(size: int) -> int:
+    """With those that a pool of this size opens only for users whom others have crowded out."""
+    return size + min(size, _SPARE)
 
 
 class Pool:
     """psycopg2's pool raises instead of waiting, and importing SQLAlchemy's costs a worker 16 MB.
 
-    A slot holds an idle connection, or `None` until one is needed.
+    A slot holds an idle connection, or `None` until one is needed. The library's own statements,
+    whose deadline names no user, count as one more user.
     """
 
-    def __init__(self, connect: Callable[[float], Any], size: int, timeout: float) -> None:
+    def __init__(
+        self, connect: Callable[[float], Any], size: int, most: int, timeout: float
+    ) -> None:
         self._connect = connect
         self._timeout = timeout
-        self._lock = concurrency.brief_lock()
-        self._slots: list[Any] = [None] * size
-        self._waiters: deque[_Waiter] = deque()
+        self._shares = Shares(size, most - size)
+        self._slots: list[Any] = [None] * most
         weakref.finalize(self, _close, self._slots, os.getpid())
 
-    def take(self, deadline: Deadline) -> Any:
-        connection = self._take_slot(min(self._timeout, deadline.check()))
+    def take(self, deadline: Deadline) -> tuple[Any, Callable[[bool], None]]:
+        """A connection, and its way back, which is told whether it is fit for further use."""
         try:
-            return connection or self._connect(min(self._timeout, deadline.check()))
-        except BaseException:
-            self.give_back(None)
-            raise
-
-    def _take_slot(self, seconds: float) -> Any:
-        with self._lock:
-            if self._slots:
-                return self._slots.pop()
-            waiter = _Waiter()
-            self._waiters.append(waiter)
+            turn = self._shares.take(deadline.whose, min(self._timeout, deadline.check()))
+        except NoTurn:
+            raise PoolTimeout("The pool is exhausted. See MCP_DATABASE_POOL_SIZE.") from None
         try:
-            if waiter.served.acquire(timeout=seconds):
-                return waiter.slot
-            raise LibraryError(
-                "The server is busy: no database connection came free. Try again.",
-                code="DATABASE_BUSY",
-                retryable=True,
-                data="The pool is exhausted. See MCP_DATABASE_POOL_SIZE.",
-            )
+            connection = self._slots.pop() or self._connect(min(self._timeout, deadline.check()))
         except BaseException:
-            self._stop_waiting(waiter)
+            self._give_back(turn, None, True)
             raise
+        return connection, partial(self._give_back, turn, connection)
 
-    def _stop_waiting(self, waiter: "_Waiter") -> None:
-        with self._lock:
-            if waiter in self._waiters:
-                self._waiters.remove(waiter)
-                return
-        self.give_back(waiter.slot)  # It was served just as it gave up.
-
-    def give_back(self, slot: Any) -> None:
-        """Take a connection back, or `None` in place of one that is no more."""
-        with self._lock:
-            if self._waiters:
-                waiter = self._waiters.popleft()
-                waiter.slot = slot
-                waiter.served.release()
-            else:
-                self._slots.append(slot)
-
-
-class _Waiter:
-    def __init__(self) -> None:
-        self.slot: Any = None
-        self.served = threading.Lock()
-        self.served.acquire()
+    def _give_back(self, turn: Turn, connection: Any, is_fit: bool) -> None:
+        if not is_fit:
+            with suppress(Exception):
+                connection.close()
+        self._slots.append(connection if is_fit else None)
+        self._shares.give_back(turn)
 
 
 def _close(slots: list[Any], opened_in: int) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from flask_mcp.definitions.settings import Settings
 from flask_mcp.services.database import drivers
 from flask_mcp.services.database.drivers import Driver
 from flask_mcp.services.database.guard import unguarded
-from flask_mcp.services.database.pool import Pool
+from flask_mcp.services.database.pool import Pool, most_connections
 from flask_mcp.services.deadline import Deadline
 
 _SERVER = re.compile(r"(postgres(?:ql)?|mysql|mariadb)(?:\+(\w+))?://", re.IGNORECASE)
@@ -99,11 +99,12 @@ def name_of(database: object) -> str:
 def pooled(address: Address, settings: Settings, *, is_ours: bool) -> Source:
     # Each connection to memory would be a database of its own.
     size = 1 if address.is_in_memory else settings.database_pool_size
-    pool = PerProcess(lambda: Pool(address.connect, size, settings.database_pool_timeout))
+    most = 1 if address.is_in_memory else most_connections(size)
+    pool = PerProcess(partial(Pool, address.connect, size, most, settings.database_pool_timeout))
 
     def lend(deadline: Deadline) -> Lease:
-        connection = pool().take(deadline)
-        return Lease(connection, partial(_back_to, pool(), connection), is_ours)
+        connection, give_back = pool().take(deadline)
+        return Lease(connection, give_back, is_ours)
 
     return lend
 
@@ -126,10 +127,3 @@ def inside(connection: Any) -> Source:
     """For work within a transaction that somebody else will end."""
     raw = unguarded(connection)
     return lambda deadline: Lease(raw, lambda is_fit: None, is_in_use=True, is_enclosed=True)
-
-
-def _back_to(pool: Pool, connection: Any, is_fit: bool) -> None:
-    if not is_fit:
-        with suppress(Exception):
-            connection.close()
-    pool.give_back(connection if is_fit else None)

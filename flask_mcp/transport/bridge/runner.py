@@ -120,7 +120,9 @@ class Runner:
             )
             context.run(sdk.auth_context_var.set, sdk.AuthenticatedUser(token))
         return context.run(
-            _handler_threads.run_async, lambda: start(self._kernel(exchange, client, capabilities))
+            _handler_threads.run_async,
+            lambda: start(self._kernel(exchange, client, capabilities)),
+            caller.identity,
         )
 
 
