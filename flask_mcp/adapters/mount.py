@@ -163,7 +163,10 @@ class Mount:
         if errand.isolation:
             visit.choose_isolation(errand.isolation)
         owner, server = errand.request["owner"], self.runtime.server
-        if (caller := errand.stand_ins.caller or users.recall(self._app, server, owner)) is None:
+        recall = partial(users.recall, self._app, server, owner)
+        if owner is not None:
+            recall = partial(visit.load_in_turn, tuple(owner["identity"]), recall)
+        if (caller := errand.stand_ins.caller or recall()) is None:
             return Response(status=401)
         session_id = errand.request["http"].get("HTTP_X_SESSION_ID")
         made_up.requester = Requester(caller, session_id, errand.id, self.runtime.logger)

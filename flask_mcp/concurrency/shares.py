@@ -24,7 +24,7 @@ class Turn:
 
 
 class Shares:
-    """One user may hold all `size` places. When others wait for them, the users take turns.
+    """One user may hold `size` places. When others wait for them, the users take turns.
 
     Turns are of no help while no place comes free, so there are `spare` ones beside those. A user
     gets one only while they hold fewer places than there are spare ones left. So a lone user gets
@@ -43,7 +43,7 @@ class Shares:
     def take(self, user: Hashable, seconds: float | None) -> Turn:
         turn = Turn(user)
         with self._lock:
-            if self._free or self._held.get(user, 0) < self._spare:
+            if self._has_room_for(user):
                 self._seat(turn)
                 return turn
             turn.served = threading.Lock()
@@ -68,10 +68,13 @@ class Shares:
         with self._lock:
             self._unseat(turn)
             turn.user = user
-            if has_a_right := self._free > 0 or self._held.get(user, 0) < self._spare:
+            if has_a_right := self._has_room_for(user):
                 self._seat(turn)
             self._hand_over()
         return has_a_right
+
+    def _has_room_for(self, user: Hashable) -> bool:
+        return self._held.get(user, 0) < (self._size if self._free else self._spare)
 
     def _seat(self, turn: Turn) -> None:
         self._held[turn.user] = self._held.get(turn.user, 0) + 1
@@ -101,12 +104,12 @@ class Shares:
 
     def _next_queue(self) -> deque[Turn] | None:
         """Only users who hold a place are passed over, so the search is short however many wait."""
-        # Slow calls would gather every place even in equal turns, so half of them is enough.
-        enough = self._size / 2 if self._free else self._spare
-        for user in self._queues if enough else ():
-            if self._held.get(user, 0) < enough:
-                return self._queues[user]
-        return next(iter(self._queues.values()), None) if self._free else None
+        # Slow calls would gather every place even in equal turns, so who has half of them is last.
+        for limit in (self._size / 2, self._size) if self._free else (self._spare,):
+            for user in self._queues if limit else ():
+                if self._held.get(user, 0) < limit:
+                    return self._queues[user]
+        return None
 
     def _stop_waiting(self, turn: Turn) -> None:
         with self._lock:

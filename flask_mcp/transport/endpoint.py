@@ -34,6 +34,8 @@ from flask_mcp.transport.replies import Events, Refusal, Reply
 STAND_INS = "flask_mcp.stand_ins"
 """The environ key of the test client's and the CLI's `StandIns`. No HTTP header can set it."""
 
+_RUN_A_FUNCTION = ("tools/call", "resources/read", "prompts/get", "completion/complete")
+
 _UWSGI_WITHOUT_THREADS = (
     "uWSGI runs without threads, so a stream holds its whole process. Set --threads, which also "
     "turns on the --enable-threads that streams need."
@@ -94,6 +96,9 @@ class Endpoint:
         if visit.stays and (level := self._isolation_for(message)):
             visit.choose_isolation(level)
         caller: Caller | None = request.environ.get(STAND_INS, NO_STAND_INS).caller
+        if caller is None and visit.stays and self.auth.has_users and _may_be_slow(message):
+            hint = hash(request.environ.get("HTTP_AUTHORIZATION"))
+            return visit.load_in_turn(hint, partial(self.auth.caller, request))
         return caller or self.auth.caller(request)
 
     def _receive(self, request: Request) -> dict[str, Any] | Batch | Refusal:
@@ -248,3 +253,8 @@ class Endpoint:
             and "HTTP_MCP_SESSION_ID" in request.environ
             and parsing.is_concurrent(request.environ)
         )
+
+
+def _may_be_slow(message: object) -> bool:
+    """A cancellation or an answer must not wait behind the calls that it would end."""
+    return isinstance(message, dict) and message.get("method") in _RUN_A_FUNCTION

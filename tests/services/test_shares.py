@@ -50,6 +50,14 @@ def test_a_lone_user_never_has_more_than_the_size(size):
     assert len(all_for("a", Shares(size, 3))) == size
 
 
+def test_spare_places_count_towards_what_a_user_may_hold():
+    shares = Shares(4, 3)
+    earlier, spare = all_for("a", shares), all_for("b", shares)
+    for turn in earlier:
+        shares.give_back(turn)
+    assert (len(spare), len(all_for("b", shares))) == (2, 2)
+
+
 def test_waiting_users_take_turns_however_many_calls_each_has():
     shares = Shares(1, 0)
     turn, next_served, order = shares.take("a", 0), queue_up(shares, "aaaabbc"), ""

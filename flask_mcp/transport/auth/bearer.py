@@ -35,6 +35,10 @@ class Auth:
         self._runtime = runtime
         self._server = runtime.server
 
+    @property
+    def has_users(self) -> bool:
+        return self._server.token_loader is not None or self.issuer is not None
+
     def caller(self, request: Request, path: str | None = None) -> Caller:
         """Whose token the request has. `path` is the endpoint's, if the request is for another."""
         loader, token = (

@@ -1,11 +1,12 @@
 """One module for each ORM. Nothing else imports one, and each is imported when met."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from flask_mcp.definitions.settings import Settings
+from flask_mcp.definitions.users import Caller
 from flask_mcp.services.database.drivers import Driver
 from flask_mcp.services.database.sources import Address, Source
 from flask_mcp.services.database.transaction import Transaction
@@ -15,6 +16,12 @@ if TYPE_CHECKING:
 
 Notes = Callable[[], dict[str, Any]]
 """Gives the namespace in which the app keeps things for a request."""
+
+C = TypeVar("C", bound=Caller | None)
+
+_MAX_KNOWN = 4096
+_known: dict[Hashable, Hashable] = {}
+"""Whose each recent token was. That only says in whose turn to wait, and lets nobody in."""
 
 
 class ORM(Protocol):
@@ -38,6 +45,12 @@ class Stay(Protocol):
 
     def choose_isolation(self, level: str) -> None:
         """For the transactions that the token loader and the hooks begin."""
+
+    def wait_as(self, user: Hashable) -> bool:
+        """Take connections from the app's pool in this user's turn.
+
+        Says whether it could keep those that it has. If not, their work is undone.
+        """
 
     def capture(self) -> object:
         """Note, on the request's own thread, what a call is to join.
@@ -88,6 +101,21 @@ class Visit:
         for stay in self.stays:
             stay.choose_isolation(level)
 
+    def load_in_turn(self, hint: Hashable, load: Callable[[], C]) -> C:
+        """Load the caller of a request that may hold a connection for long.
+
+        The loader takes that connection before anybody knows whose it is, so `hint` stands for
+        them. If they turn out to have their share already, they wait and are loaded again.
+        """
+        self._wait_as(supposed := _known.get(hint, hint))
+        caller = load()
+        if caller is None or caller.identity == supposed:
+            return caller
+        if len(_known) >= _MAX_KNOWN:
+            _known.clear()
+        _known[hint] = caller.identity
+        return caller if self._wait_as(caller.identity) else load()
+
     def capture(self) -> list[object]:
         return [stay.capture() for stay in self.stays]
 
@@ -105,6 +133,9 @@ class Visit:
     def end(self) -> None:
         while self.stays:
             self.stays.pop().end()
+
+    def _wait_as(self, user: Hashable) -> bool:
+        return False not in [stay.wait_as(user) for stay in self.stays]
 
 
 def check_session(session: Any) -> None:

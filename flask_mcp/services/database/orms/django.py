@@ -66,6 +66,9 @@ class DjangoStay:
     def choose_isolation(self, level: str) -> None:
         """Before a call, Django has no transaction open."""
 
+    def wait_as(self, user: object) -> bool:
+        return True
+
     def capture(self) -> None:
         pass
 

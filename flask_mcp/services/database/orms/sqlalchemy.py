@@ -1,6 +1,6 @@
 """SQLAlchemy's scoped sessions, Flask-SQLAlchemy's among them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
@@ -17,6 +17,7 @@ from flask_mcp.services.database.drivers import Driver
 from flask_mcp.services.database.orms import Notes
 from flask_mcp.services.database.orms.owner import owner_settings
 from flask_mcp.services.database.orms.sqlalchemy_link import SessionLink, connections_of
+from flask_mcp.services.database.orms.sqlalchemy_turns import Turns
 from flask_mcp.services.database.orms.sqlalchemy_waits import in_request
 from flask_mcp.services.database.sources import Address, Lease, Source
 from flask_mcp.services.database.work import UnitOfWork, active_work
@@ -100,6 +101,7 @@ class SQLAlchemy:
 
 class SessionStay:
     session: Any = None
+    _turns: Turns | None = None
 
     def __init__(self, orm: SQLAlchemy) -> None:
         self.orm = orm
@@ -116,7 +118,15 @@ class SessionStay:
         usual, isolated = session.get_bind, cache(partial(_isolated, level=level))
         session.get_bind = lambda *args, **kwargs: isolated(usual(*args, **kwargs))
 
+    def wait_as(self, user: Hashable) -> bool:
+        if self._turns is not None:
+            return self._turns.pass_to(user)
+        self._turns = Turns(self.scoped(), user, self)
+        return True
+
     def capture(self) -> object:
+        if self._turns is not None:
+            self._turns.give_back_unused()
         if self.session is None:
             self.session = self.scoped()
         return self.session.get_transaction()
@@ -135,10 +145,12 @@ class SessionStay:
             del self.session.close
 
     def link(self, work: UnitOfWork) -> SessionLink:
-        return SessionLink(self.orm, self.session, work)
+        return SessionLink(self.orm, self.session, work, self._turns)
 
     def end(self) -> None:
         in_request.set(self._outer)
+        if self._turns is not None:
+            self._turns.end()
         if self._isolated is not None:
             del self._isolated.get_bind
 

@@ -26,6 +26,7 @@ from flask_mcp.services.database.work import UnitOfWork, active_work
 
 if TYPE_CHECKING:
     from flask_mcp.services.database.orms.sqlalchemy import SQLAlchemy
+    from flask_mcp.services.database.orms.sqlalchemy_turns import Turns
 
 _SESSIONS_OWN = frozenset({*vars(Session()), *dir(Session)})
 
@@ -74,6 +75,8 @@ class _Held:
         )
 
     def _connect(self) -> Any:
+        if self._link.turns is not None:
+            self._link.turns.take(self._bind)
         self._link.is_connecting = True
         try:
             return self._bind.connect()
@@ -109,9 +112,12 @@ class _Held:
 class SessionLink:
     is_connecting = False
 
-    def __init__(self, orm: "SQLAlchemy", session: Any, work: UnitOfWork) -> None:
+    def __init__(
+        self, orm: "SQLAlchemy", session: Any, work: UnitOfWork, turns: "Turns | None"
+    ) -> None:
         self.orm = orm
         self.work = work
+        self.turns = turns
         self._session = session
         self._held: dict[Any, _Held] = {}
         self._undo = ExitStack()
