@@ -169,7 +169,7 @@ class Tasks(Feature):
         task = Task(secrets.token_hex(16), *owner, operation.name, "working", 0, 0, *times)
         answers = dict(call.invocation.answers)
         if operation.read_only:
-            with board.transaction() as db:
+            with board.at_once() as db:
                 has_room = board.add(db, task, request, answers)
         else:
             has_room = board.add(call.work.at_home, task, request, answers)

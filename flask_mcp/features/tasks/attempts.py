@@ -91,7 +91,7 @@ class Attempt:
                 status = (
                     "failed" if error.code in ("INTERNAL_ERROR", "TASK_INTERRUPTED") else status
                 )
-            with self._board.transaction() as db:
+            with self._board.at_once() as db:
                 is_stored = self._board.end(db, self._task, status, ending)
         self.has_ended = is_stored
         return is_stored or outcome.label == "JOB_NOT_SENT"

@@ -49,6 +49,8 @@ _TABLES = [
 ]
 STEPS: Sequence[migrations.Step] = [{"postgresql": _TABLES, "sqlite": _TABLES}]
 
+Statement = tuple[str, Sequence[Any]]
+
 OPEN = ("working", "input_required")
 _STATE = "t.id, tenant, user_id, name, status, attempt, tries, created_at, updated_at, expires_at"
 _ALIVE = "(expires_at > %s OR status = 'working')"
@@ -108,29 +110,32 @@ class Board:
     ) -> AbstractContextManager[Transaction]:
         return own_transaction(self._source, seconds or self._settings.timeout, read_only=read_only)
 
+    def at_once(self) -> AbstractContextManager[Transaction]:
+        """For one `add` or one `end`, which then take a single round trip."""
+        seconds = self._settings.timeout
+        return own_transaction(self._source, seconds, read_only=False, is_one_script=True)
+
     def add(
         self, db: Transaction, task: Task, request: dict[str, Any], answers: dict[str, Any]
     ) -> bool:
         """Says whether its owner had room for another open task."""
         owner = (task.user_id, task.tenant)
-        lock = [] if self._is_on_sqlite else [repr(owner)]  # There the transaction itself is one.
+        lock = ("SELECT pg_advisory_xact_lock(hashtextextended(%s, 1))", [repr(owner)])
         row = (task.id, self._server, task.tenant, task.user_id, task.name, task.created_at)
-        has_room = db.change(
-            "SELECT pg_advisory_xact_lock(hashtextextended(%s, 1)); "
-            * len(lock)
-            + "INSERT INTO flask_mcp_tasks (id, server, tenant, user_id, name, created_at, "
+        insert = (
+            "INSERT INTO flask_mcp_tasks (id, server, tenant, user_id, name, created_at, "
             "updated_at, expires_at, request, answers, status, attempt, tries, questions, ending) "
             "SELECT %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, 'working', 0, 0, '{}', '' WHERE %s > "
             f"(SELECT count(*) FROM flask_mcp_tasks WHERE status IN {OPEN!r} "
-            f"AND user_id = %s AND tenant = %s AND {_ALIVE})",
+            f"AND user_id = %s AND tenant = %s AND {_ALIVE}) ON CONFLICT DO NOTHING",
             (
-                *(*lock, *row, task.updated_at, task.expires_at, _json(request), _json(answers)),
+                *(*row, task.updated_at, task.expires_at, _json(request), _json(answers)),
                 *(self._settings.max_open_tasks, *owner, task.created_at),
             ),
         )
-        if has_room:
-            self._queue(db, task.id)
-        return bool(has_room)
+        is_there = ("SELECT 1 FROM flask_mcp_tasks WHERE id = %s", [task.id])
+        locks = [] if self._is_on_sqlite else [lock]  # There the transaction itself is one.
+        return bool(self._together(db, *locks, insert, _queueing(task.id, attempt=0), is_there))
 
     def find(self, id: str, owner: tuple[str, str] | None) -> Task | None:
         """Another's task is exactly as absent as one that does not exist."""
@@ -158,9 +163,7 @@ class Board:
     def claim(self, id: str | None, ended: Collection[str] = ()) -> Claim | None:
         """Take the task `id` if it is due, or else the oldest. Drop the leases of the `ended`."""
         with self.transaction() as db:
-            if ended:
-                self._drop_leases(db, ended)
-            while due := self._next_due(db, id):
+            while due := self._next_due(db, id, ended):
                 for *state, request, answers in db.query(
                     "UPDATE flask_mcp_tasks AS t SET attempt = attempt + 1, tries = tries + 1 "
                     f"WHERE id = %s AND status = 'working' "
@@ -168,7 +171,7 @@ class Board:
                     [due],
                 ):
                     return Claim(Task(*state), decode_exactly(request), decode(answers))
-                self._drop_leases(db, [due])
+                ended = [due]
         return None
 
     def end(
@@ -193,7 +196,7 @@ class Board:
                 f"answers = %s, updated_at = %s, tries = 0 WHERE {_CURRENT}",
                 (_json(questions), _json(answers), time.time(), task.id, task.attempt),
             ):
-                self._drop_leases(db, [task.id])
+                db.change(*_dropping_leases([task.id]))
 
     def answer(self, id: str, responses: dict[str, Any]) -> bool:
         """Take the answers to questions that are open. Says whether the task can now go on."""
@@ -213,7 +216,7 @@ class Board:
                     (_json(questions), _json(answers), OPEN[bool(questions)], id),
                 )
                 if not questions:
-                    self._queue(db, id)
+                    db.change(*_queueing(id))
                 return not questions
         return False
 
@@ -226,7 +229,7 @@ class Board:
                 f"WHERE id = %s AND status IN {OPEN!r}",
                 (time.time(), id),
             )
-            self._drop_leases(db, [id])
+            db.change(*_dropping_leases([id]))
         return bool(was_open)
 
     def renew(self, task: Task, seconds: float, progress: str | None = None) -> None:
@@ -259,29 +262,27 @@ class Board:
 
     def drop_lease(self, id: str) -> None:
         with self.transaction() as db:
-            self._drop_leases(db, [id])
+            db.change(*_dropping_leases([id]))
 
-    def _queue(self, db: Transaction, id: str) -> None:
-        db.change(
-            "INSERT INTO flask_mcp_task_leases VALUES (%s, %s, %s, %s, '') ON CONFLICT (id) "
-            "DO UPDATE SET due_at = excluded.due_at, sent_at = excluded.sent_at",
-            (id, self._server, now := time.time(), now),
-        )
-
-    def _next_due(self, db: Transaction, id: str | None) -> str | None:
+    def _next_due(self, db: Transaction, id: str | None, ended: Collection[str]) -> str | None:
         # A task's row is locked by an attempt that is committing, or was paused as it did.
         now, chosen = time.time(), [] if id is None else [id]
-        rows = db.query(
+        take = (
             "UPDATE flask_mcp_task_leases SET due_at = %s, sent_at = 0 WHERE id = (SELECT l.id "
             "FROM flask_mcp_task_leases l JOIN flask_mcp_tasks t ON t.id = l.id "
             f"WHERE l.server = %s AND due_at <= %s {'AND l.id = %s' * len(chosen)} "
             f"ORDER BY due_at LIMIT 1 {self._unless_locked}) RETURNING id",
             (now + self._settings.task_lease, self._server, now, *chosen),
         )
+        rows = self._together(db, _dropping_leases(ended), take) if ended else db.query(*take)
         return str(rows[0][0]) if rows else None
 
-    def _drop_leases(self, db: Transaction, ids: Collection[str]) -> None:
-        db.change(f"DELETE FROM flask_mcp_task_leases WHERE id IN ({_marks(ids)})", [*ids])
+    def _together(self, db: Transaction, *script: Statement) -> Sequence[Any]:
+        """The rows of the last statement. PostgreSQL is sent them all in one round trip."""
+        if self._is_on_sqlite:
+            return [db.query(*each) for each in script][-1]
+        values = [value for _, some in script for value in some]
+        return db.query("; ".join(sql for sql, _ in script), values)
 
     @property
     def _unless_locked(self) -> str:
@@ -296,6 +297,20 @@ def prune(db: Transaction) -> int:
     for table in ("task_leases", "tasks") if ids else ():
         db.change(f"DELETE FROM flask_mcp_{table} WHERE id IN ({_marks(ids)})", ids)
     return len(ids)
+
+
+def _queueing(id: str, attempt: int | None = None) -> Statement:
+    """Make a task due, if it exists and, where that is given, has had only so many attempts."""
+    return (
+        "INSERT INTO flask_mcp_task_leases SELECT id, server, %s, %s, '' FROM flask_mcp_tasks "
+        "WHERE id = %s AND attempt = coalesce(%s, attempt) ON CONFLICT (id) "
+        "DO UPDATE SET due_at = excluded.due_at, sent_at = excluded.sent_at",
+        (now := time.time(), now, id, attempt),
+    )
+
+
+def _dropping_leases(ids: Collection[str]) -> Statement:
+    return f"DELETE FROM flask_mcp_task_leases WHERE id IN ({_marks(ids)})", [*ids]
 
 
 def _marks(values: Collection[object]) -> str:

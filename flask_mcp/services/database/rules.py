@@ -16,3 +16,5 @@ class Rules(NamedTuple):
     user: Any = None
     is_own: bool = False
     """Whether only the library's own statements run in it, which need no guarding."""
+    is_one_script: bool = False
+    """Whether those are sent all at once, and may be sent twice. PostgreSQL then commits them."""

@@ -491,9 +491,12 @@ def _rows_and_count(cursor: Any) -> tuple[list[Any], int]:
 
 
 @contextmanager
-def own_transaction(source: Source, seconds: float, *, read_only: bool) -> Iterator[Transaction]:
+def own_transaction(
+    source: Source, seconds: float, *, read_only: bool, is_one_script: bool = False
+) -> Iterator[Transaction]:
     """One for the library's own work. It commits if the block ends well."""
-    transaction = Transaction(source, Rules(Deadline(seconds), read_only, is_own=True))
+    rules = Rules(Deadline(seconds), read_only, is_own=True, is_one_script=is_one_script)
+    transaction = Transaction(source, rules)
     try:
         yield transaction
         transaction.commit()

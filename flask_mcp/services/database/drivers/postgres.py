@@ -302,7 +302,7 @@ class Postgres(Driver):
         """For the library's own work. Queries alone need no transaction at all."""
         self._limit = self.deadline.check()
         limit, idle = self._limits()
-        script += [limit] if rules.read_only else ["BEGIN", limit, idle]
+        script += [limit] if rules.read_only or rules.is_one_script else ["BEGIN", limit, idle]
         self._unsent, self._always = "; ".join([*script, ""]), f"{limit}; " * rules.read_only
 
     def _limits(self) -> tuple[str, str]:
