@@ -1,6 +1,7 @@
 """The views that a server is asked to expose. They become tools once an app is there to ask."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -95,18 +96,24 @@ class ExposedViews:
                     options.get("name") or self._names({endpoint: endpoint}, ())[endpoint]
                 )
                 yield endpoint, method, options
+        endpoints = _by_blueprint(app) if blueprints else {}
         for name, selection, shared in blueprints:
-            yield from self._of_blueprint(app, name, selection, shared)
+            yield from self._of_blueprint(app, name, endpoints[name], selection, shared)
 
     def _of_blueprint(
-        self, app: Flask, blueprint: str, selection: Selection, options: Options
+        self,
+        app: Flask,
+        blueprint: str,
+        endpoints: list[str],
+        selection: Selection,
+        options: Options,
     ) -> Iterator[tuple[str, str, Options]]:
         subject = f"The blueprint {blueprint!r}"
         if blueprint not in app.blueprints:
             self.problems.append(f"{subject} is not registered. See `flask routes`.")
             return
         taken = self._catalog.by_kind["tool"]
-        wanted = dict(_tool_names(app, blueprint, taken))
+        wanted = dict(_tool_names(app, endpoints, taken))
         names, count = self._names(wanted, taken), 0
         for key, name in names.items():
             endpoint, method = key.rsplit(" ", 1)
@@ -145,10 +152,22 @@ def _method(app: Flask, endpoint: str, given: str | None, options: Options) -> s
     return methods[0]
 
 
-def _tool_names(app: Flask, blueprint: str, taken: Collection[str]) -> Iterator[tuple[str, str]]:
-    """For all of its views, so that a name does not depend on which others are chosen."""
+def _by_blueprint(app: Flask) -> dict[str, list[str]]:
+    """The endpoints of each, with those of the blueprints that are nested in it."""
+    found = defaultdict(list)
     for endpoint in app.view_functions:
-        if endpoint.startswith(f"{blueprint}.") and not is_a_frameworks_own(app, endpoint):
+        blueprint = endpoint
+        while blueprint := blueprint.rpartition(".")[0]:
+            found[blueprint].append(endpoint)
+    return found
+
+
+def _tool_names(
+    app: Flask, endpoints: list[str], taken: Collection[str]
+) -> Iterator[tuple[str, str]]:
+    """For all of a blueprint's views, so that a name does not depend on which are chosen."""
+    for endpoint in endpoints:
+        if not is_a_frameworks_own(app, endpoint):
             methods, is_free = methods_of(app, endpoint), endpoint.replace(".", "_") not in taken
             for method in methods:
                 is_plain = is_free and (method == "GET" or len(methods) == 1)
