@@ -299,3 +299,12 @@ def test_files_and_text_arrive_as_they_were_sent(mcp, app):
         assert answer.value == {"title": title, "photos": photos, "parts": 1}
 
     check()
+
+
+def test_a_load_only_field_stays_out_of_the_logged_arguments(mcp, app, log):
+    fields = {"name": ma.fields.String(), "password": ma.fields.String(load_only=True)}
+    app.add_url_rule("/", "join", lambda: request.json, methods=["POST"])
+    mcp.expose("join", input=ma.Schema.from_dict(fields), log_arguments=True)
+    assert Wire(app).call("join", **(sent := {"name": "ann", "password": "open"})).value == sent
+    (logged,) = [each.arguments for each in log.records if hasattr(each, "arguments")]
+    assert logged == {"name": "ann", "password": "[redacted]"}

@@ -51,7 +51,7 @@ def _field(field: Any, inside: tuple[type, ...]) -> Schema:
         schema["description"] = str(text)
     if isinstance(field.load_default, str | int | float | list):
         schema["default"] = field.load_default
-    return schema | {"nullable": field.allow_none}
+    return schema | {"nullable": field.allow_none, "writeOnly": field.load_only}
 
 
 def _type(field: Any, inside: tuple[type, ...]) -> Schema:
