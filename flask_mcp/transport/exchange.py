@@ -114,7 +114,8 @@ class Exchange:
 
     def capabilities(self) -> dict[str, Any]:
         if self.is_modern:
-            return dict(self.meta[CLIENT_CAPABILITIES_META_KEY])
+            declared = self.meta[CLIENT_CAPABILITIES_META_KEY]  # The SDK checks none for `tasks/`.
+            return dict(declared) if isinstance(declared, dict) else {}
         if self.has_lost_its_conversation():
             raise ConversationLost
         return self._declared() or {}

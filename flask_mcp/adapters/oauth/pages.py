@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from authlib.common.security import is_secure_transport
-from flask import Response, make_response, render_template, request
+from flask import Response, abort, make_response, render_template, request
 
 from flask_mcp.adapters import host
 from flask_mcp.adapters.oauth.authority import Authority
@@ -76,6 +76,8 @@ class Page:
 
 
 def show(view: Callable[[Page], Any], authority: Authority, issuer: str) -> Response:
+    if not (_has_a_host(issuer) and request.query_string.isascii()):  # No browser sends that.
+        abort(400)
     try:
         response = make_response(_as_the_user(view, authority, issuer))
     except PageError as error:
@@ -87,6 +89,13 @@ def show(view: Callable[[Page], Any], authority: Authority, issuer: str) -> Resp
         raise
     response.headers.update(_HEADERS)
     return response
+
+
+def _has_a_host(url: str) -> bool:
+    try:
+        return bool(urlsplit(url).hostname)
+    except ValueError:
+        return False
 
 
 def _as_the_user(view: Callable[[Page], Any], authority: Authority, issuer: str) -> Any:

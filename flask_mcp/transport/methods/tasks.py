@@ -26,7 +26,8 @@ Params = dict[str, Any]
 
 
 def is_spoken(exchange: Exchange) -> bool:
-    return exchange.is_modern and EXTENSION in (exchange.capabilities().get("extensions") or ())
+    extensions = exchange.is_modern and exchange.capabilities().get("extensions")
+    return isinstance(extensions, dict) and EXTENSION in extensions
 
 
 def require(exchange: Exchange) -> None:
