@@ -3,16 +3,12 @@
 import http.client
 import random
 import signal
-import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from functools import partial
 
-import psutil
-import psycopg2
-
-from tests.faults.history import ACCOUNTS, Transfer, open_accounts, violations
+from tests.faults.fire import under_fire
+from tests.faults.history import open_accounts, some_transfer, violations
 from tests.support.postgres import Cluster
 from tests.support.processes import eventually, gunicorn
 from tests.support.proxy import Proxy
@@ -51,14 +47,7 @@ def judge(answer, transfer):
 
 def make_transfer(url, seed, number):
     chance = random.Random(f"{seed} {number}")
-    payer, payee = chance.sample(range(ACCOUNTS), 2)
-    arguments = {
-        "key": f"key {number}",
-        "payer": payer,
-        "payee": payee,
-        "amount": chance.randint(1, 400),
-    }
-    transfer = Transfer(f"user{number % 7}", arguments)
+    transfer = some_transfer(number, chance)
     tool = chance.choice(["transfer", "transfer", "streamed_transfer"])
     for _ in range(ATTEMPTS):
         outcome, may_retry = attempt(url, transfer, tool, chance)
@@ -96,27 +85,11 @@ def run(count, seed=1, **env):
             env["DATABASE_URL"] = proxy.in_front_of(db.url)
             proxy.at_commit = lambda: chance.choices([None, "before", "after"], [96, 2, 2])[0]
             with gunicorn("tests.faults.bank:app", "-k gevent -w 3 --preload", **env) as server:
-                transfers = _under_fire(
-                    count, seed, server, faults(server, cluster, db, chance), happened
-                )
+                make = partial(make_transfer, server.url, seed)
+                strikes = faults(server, cluster, db, chance)
+                transfers = under_fire(make, count, strikes, happened, clients=CLIENTS, calm=CALM)
             happened["commits cut"] = proxy.dropped
         eventually(lambda: not db.backends())
-        happened.update(outcome for each in transfers for outcome in each.outcomes)
         return list(violations(db, transfers)), happened
     finally:
         cluster.remove()
-
-
-def _under_fire(count, seed, server, faults, happened):
-    names, turn = list(faults), threading.Lock()
-
-    def client(number):
-        if number % CALM == CALM // 2:
-            name = names[number // CALM % len(names)]
-            with turn, suppress(psutil.NoSuchProcess, psycopg2.OperationalError):
-                faults[name]()
-                happened[name] += 1
-        return make_transfer(server.url, seed, number)
-
-    with ThreadPoolExecutor(CLIENTS) as pool:
-        return list(pool.map(client, range(count)))

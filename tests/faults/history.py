@@ -14,6 +14,12 @@ class Transfer:
     """For each attempt: `acknowledged`, `rolled back`, `unknown` or `wrong user`."""
 
 
+def some_transfer(number, chance):
+    payer, payee = chance.sample(range(ACCOUNTS), 2)
+    arguments = {"key": f"key {number}", "payer": payer, "payee": payee}
+    return Transfer(f"user{number % 7}", arguments | {"amount": chance.randint(1, 400)})
+
+
 def open_accounts(db):
     db("CREATE TABLE accounts (id int PRIMARY KEY, balance bigint NOT NULL)")
     db("CREATE TABLE ledger (key text, made_by text, payer int, payee int, amount int)")

@@ -4,16 +4,13 @@ import http.client
 import json
 import random
 import sys
-import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
+from functools import partial
 
-import psutil
-import psycopg2
-
-from tests.faults.history import ACCOUNTS, Transfer, open_accounts, violations
+from tests.faults.fire import under_fire
+from tests.faults.history import open_accounts, some_transfer, violations
 from tests.support.postgres import Cluster
 from tests.support.processes import Process, eventually, free_port, gunicorn
 from tests.support.tasks import TaskWire
@@ -65,10 +62,7 @@ def until_answered(ask):
 
 
 def make_transfer(url, number):
-    chance = random.Random(number)
-    payer, payee = chance.sample(range(ACCOUNTS), 2)
-    arguments = {"key": f"key {number}", "payer": payer, "payee": payee}
-    transfer = Transfer(f"user{number % 7}", arguments | {"amount": chance.randint(1, 400)})
+    transfer = some_transfer(number, random.Random(number))
     wire = TaskWire(url, transfer.user)
 
     def start():
@@ -127,24 +121,15 @@ def run(count, on_celery, folder):
         def runners():
             return (jobs.running if on_celery else web).workers()
 
-        names, turn = list(faults), threading.Lock()
+        def supervise():
+            """Celery itself can crash as Redis goes."""
+            if on_celery and jobs.running.process.poll() is not None:
+                jobs.kill_and_restart()
 
-        def client(number):
-            if number % CALM == CALM // 2:
-                name = names[number // CALM % len(names)]
-                with turn, suppress(psutil.NoSuchProcess, psycopg2.OperationalError):
-                    faults[name]()
-                    happened[name] += 1
-            return make_transfer(web.url, number)
-
-        with ThreadPoolExecutor(CLIENTS) as pool:
-            futures = [pool.submit(client, number) for number in range(count)]
-            while wait(futures, timeout=1).not_done:
-                with turn:  # Celery itself can crash as Redis goes. A supervisor would restart it.
-                    if on_celery and jobs.running.process.poll() is not None:
-                        jobs.kill_and_restart()
-        transfers = [each.result() for each in futures]
-        happened.update(outcome for each in transfers for outcome in each.outcomes)
+        make = partial(make_transfer, web.url)
+        transfers = under_fire(
+            make, count, faults, happened, clients=CLIENTS, calm=CALM, supervise=supervise
+        )
         happened["run again"] = db.value("SELECT count(*) FROM flask_mcp_tasks WHERE attempt > 1")
         happened["failed"] = db.value(
             "SELECT count(*) FROM flask_mcp_tasks WHERE status = 'failed'"
