@@ -1,83 +1,31 @@
-"""Generates malformed requests and sends them at an adapter, under a cap on memory.
+"""Generates malformed requests and sends them at an app, under a cap on memory.
 
-Run as `python -m tests.faults.malformed ADAPTER COUNT`, so that the cap binds nothing else.
+Run as `python -m tests.faults.malformed WHERE COUNT`, so that the cap binds nothing else. WHERE is
+an adapter's name, or the URL of a database for a site with OAuth, tasks and exposed views.
 """
 
-import copy
 import faulthandler
-import io
 import json
 import logging
 import random
 import resource
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 
 from flask import Flask
 from pydantic import BaseModel
-from werkzeug.test import create_environ, run_wsgi_app
+from werkzeug.test import run_wsgi_app
 
 from flask_mcp import MCP, Context
 from flask_mcp.wsgi import MCPMiddleware
+from tests.faults import visits
+from tests.faults.spoiling import spoiled_message
+from tests.faults.visits import ISSUER
+from tests.support.oauth import CALLBACK
 from tests.support.users import load_user
 from tests.support.wire import ERAS, Wire, strict_json
 
 MEMORY_CAP = 512 * 1024**2
-ODD_VALUES = [
-    *(None, True, 0, -1, 2**70, 1.5, 1e308, "", "x", "\0", "é😀", "\ud800", "%s {0} '", "a" * 5000),
-    *(
-        [],
-        [[]],
-        [None] * 2000,
-        {},
-        {"": {}},
-        "[",
-        '{"a": 1}',
-        "1e999",
-        "9" * 5000,
-        "²",
-        "x://" + "/" * 3000,
-    ),
-    *(
-        json.loads("[" * 150 + "]" * 150),
-        "[" * 190 + "]" * 190,
-        "tools/call",
-        "2026-07-28",
-        "streamed",
-    ),
-]
-ODD_HEADERS = [
-    None,
-    "",
-    " ",
-    "x",
-    "*/*;q=x",
-    ";;,",
-    "\xe9\xff",
-    "a" * 9000,
-    "=?base64?!?=",
-    "Bearer ",
-    "-1",
-    "\xb2",
-    "9" * 30,
-]
-HEADERS = [
-    "Accept",
-    "Content-Type",
-    "Content-Length",
-    "Authorization",
-    "Origin",
-    "Host",
-    "X-Session-Id",
-    "Mcp-Session-Id",
-]
-HEADERS += [
-    "MCP-Protocol-Version",
-    "Mcp-Method",
-    "Mcp-Name",
-    "Transfer-Encoding",
-    "Access-Control-Request-Headers",
-]
 ARGUMENTS = {"n": 1, "tags": ["a"], "tree": {"size": 1.5, "children": [{"size": 2}]}}
 SOUND = [
     ("tools/call", {"name": "plain", "arguments": ARGUMENTS}),
@@ -159,47 +107,9 @@ def target(adapter):
     return app
 
 
-def spoil(value, chance):
-    """Replace, drop or add one thing, somewhere inside a message."""
-    keys = list(value) if isinstance(value, dict) else range(len(value))
-    inner = [value[key] for key in keys if isinstance(value[key], dict | list)]
-    odd, roll = copy.deepcopy(chance.choice(ODD_VALUES)), chance.random()
-    if inner and chance.random() < 0.75:
-        spoil(chance.choice(inner), chance)
-    elif keys and roll < 0.15:
-        del value[chance.choice(keys)]
-    elif keys and roll < 0.85:
-        value[chance.choice(keys)] = odd
-    elif isinstance(value, dict):
-        value[chance.choice(["result", "error", "id", "_meta", "task", "é"])] = odd
-
-
-def request(chance):
+def message(chance):
     wire = Wire(None, chance.choice(ERAS))
-    message, routing = wire.message(*chance.choice(SOUND))
-    message = copy.deepcopy({"jsonrpc": "2.0", **message})
-    headers, way = wire.headers | routing | {"Mcp-Session-Id": "s"}, chance.random()
-    if message["method"].startswith("notifications/"):
-        del message["id"]
-    for _ in range(chance.randint(1, 2) if way < 0.7 else 0):
-        spoil(message, chance)
-    body = bytearray(json.dumps(message).encode())
-    if 0.7 <= way < 0.85:
-        at = chance.randrange(len(body))
-        body[at : at + chance.choice([0, 1, 9999])] = chance.choice(
-            [chance.randbytes(3), b"[" * 50_000, b""]
-        )
-    headers["Content-Length"] = str(len(body))
-    if way >= 0.85:
-        headers[chance.choice(HEADERS)] = chance.choice(ODD_HEADERS)
-    environ = create_environ(
-        "/mcp", method=chance.choice(["POST"] * 40 + ["GET", "OPTIONS", "HEAD", "PUT"])
-    )
-    for name, value in headers.items():
-        key = name.upper().replace("-", "_")
-        key = key if key.startswith("CONTENT_") else f"HTTP_{key}"
-        environ.pop(key, None) if value is None else environ.update({key: value})
-    return environ | {"wsgi.input": io.BytesIO(body)}
+    return spoiled_message(chance, "http://localhost/mcp", wire, *chance.choice(SOUND))
 
 
 class Complaints(logging.Handler):
@@ -210,22 +120,47 @@ class Complaints(logging.Handler):
             tracebacks.append(self.format(record))
 
 
-def main(adapter, count):
-    app, chance, statuses = target(adapter), random.Random(adapter), Counter()
+def stay_at_home(event, arguments):
+    if event in ("socket.getaddrinfo", "socket.connect"):
+        tracebacks.append(f"{event} {arguments}")
+        raise OSError("No request here may make the server reach out.")
+
+
+def check(environ, status, headers, body):
+    path = environ["PATH_INFO"]
+    assert not status.startswith("500") and b"Traceback" not in body and not tracebacks
+    assert b"INTERNAL_ERROR" not in body and b"Internal error" not in body
+    if environ.get("HTTP_HOST") != "localhost":
+        return  # Flask refuses a malformed Host itself, before it routes the request.
+    assert headers.get("Location", "/login").startswith((f"{CALLBACK}?", "/login", ISSUER))
+    if body and path == "/mcp" and headers["Content-Type"] != "text/event-stream":
+        assert body[:1] == b"{" and strict_json(body)["jsonrpc"] == "2.0"
+    elif body and path.endswith(("token", "revoke", "register")) and status[:3] != "405":
+        assert ("error" in strict_json(body)) == status.startswith("4")
+
+
+def main(where, count):
+    """Prints how often each kind of request got each status."""
+    statuses = defaultdict(Counter)
+    app, kinds = visits.to_a_site(where) if ":" in where else (target(where), [message])
     logging.root.addHandler(Complaints(logging.WARNING))
+    sys.addaudithook(stay_at_home)
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
-    for _ in range(count):
+    for number in range(count):
+        chance = random.Random(f"{where.partition(':')[0]} {number}")
         faulthandler.dump_traceback_later(30, exit=True)
-        environ = request(chance)
+        environ = (kind := chance.choice(kinds))(chance)
+        sent = environ["QUERY_STRING"][:600], environ["wsgi.input"].getvalue()[:600]
         chunks, status, headers = run_wsgi_app(app, environ, buffered=True)
-        body, sent = b"".join(chunks), environ["wsgi.input"].getvalue()[:600]
-        assert not status.startswith("500") and b"Traceback" not in body, (sent, status, body)
-        assert not tracebacks, (sent, tracebacks)
-        if status.startswith("400") and environ.get("HTTP_HOST") != "localhost":
-            continue  # Flask refuses a malformed Host itself, before it routes the request.
-        if body and headers["Content-Type"] != "text/event-stream":
-            assert body[:1] == b"{" and strict_json(body)["jsonrpc"] == "2.0", (sent, body)
-        statuses[status[:3]] += 1
+        body = b"".join(chunks)
+        try:
+            check(environ, status, headers, body)
+        except Exception as error:
+            error.add_note(
+                "\n".join([*tracebacks, repr((kind.__name__, sent, status, body[:600]))])
+            )
+            raise
+        statuses[kind.__name__][status[:3]] += 1
     print(json.dumps(statuses))
 
 

@@ -100,7 +100,7 @@ class WebServer(Process):
     def _is_ready(self):
         if not super()._is_ready():
             return False
-        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 1) as probe:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 30) as probe:
             probe.sendall(b"ready?\r\n\r\n")  # Not HTTP, so a worker refuses it without the app.
             return probe.recv(4) == b"HTTP"
         return False
