@@ -59,7 +59,7 @@ class Reader:
         if exported := re.fullmatch(r"export (\w+)=(.*)", command):
             name, value = exported.groups()
             self._env[name] = self._own_values.get(name) or self._shell(f'printf %s "{value}"')
-        elif not re.search("-m venv|pip install", command):  # What the tests run in has it all.
+        elif not re.search("venv|pip install", command):  # The tests have an environment already.
             self.printed[command] = self._shell(command)
 
     def _shell(self, command):
