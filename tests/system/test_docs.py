@@ -21,7 +21,7 @@ from flask_mcp.definitions.settings import Settings
 from tests.support.oauth import Storage, hidden_fields
 from tests.support.processes import EXAMPLES, ROOT, Process, environment, free_port
 from tests.support.reader import Reader
-from tests.support.wire import MODERN, Wire, official_client
+from tests.support.wire import HANDSHAKE, Wire, official_client
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"  # Its blocks are several files, so it has a test of its own.
@@ -72,7 +72,8 @@ def as_ann(server, tool, **arguments):
     async def call():
         about = OAuthClientMetadata(client_name="Python", redirect_uris=[f"{server.base}/done"])
         auth = OAuthClientProvider(server.url, about, Storage(), log_in_and_allow, come_back)
-        async with official_client(server.url, MODERN, None, auth) as client:
+        # Not the 2026 revision, whose first request the client gives up on if the login is slow.
+        async with official_client(server.url, HANDSHAKE, None, auth) as client:
             return (await client.call_tool(tool, arguments)).structured_content
 
     answer = {}
