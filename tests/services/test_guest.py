@@ -1,10 +1,12 @@
 """In an app that has its own transaction, hooks and tools around it, we join and do no harm."""
 
+import gc
 import io
 import sqlite3
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -227,6 +229,17 @@ def test_an_announcement_is_stored_by_the_commit_itself(host, store):
     app.mcp.token_loader(load_user)  # With nothing to join there is no savepoint, and so one id.
     assert app.run(lambda ctx: add(app, "a") or app.mcp.announce("a://b")).value
     assert store(same_transaction) == [(True,)]
+
+
+@pytest.mark.parametrize("mutating", [True, False])
+def test_a_call_frees_its_session_without_the_garbage_collector(host, mutating):
+    app, sessions = host(), []
+    gc.disable()
+    try:
+        app.run(lambda ctx: sessions.append(weakref.ref(app.db.session())), mutating=mutating)
+        assert [each() for each in sessions] == [None]
+    finally:
+        gc.enable()
 
 
 def test_a_stricter_statement_timeout_of_a_hooks_stays(host):
