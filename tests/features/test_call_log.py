@@ -109,6 +109,8 @@ def test_a_long_log_is_printed_whole_and_in_order(wire, store):
         'arguments: {"order":5300,"note":"as soon as possible"}',
         "INFO paid left=2",
     ]
+    store("UPDATE flask_mcp_calls SET finished_at = %s", time.time())  # A page ends among equals.
+    assert [each["request_id"] for each in logs(wire)] == list(range(1, 5301))
 
 
 def test_json_lines_are_ascii(wire):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from flask_mcp.call.records import NOT_ERRORS
@@ -124,11 +124,13 @@ def last(db: Transaction, query: Query, limit: int) -> list[Row]:
 
 def every(db: Transaction, query: Query) -> Iterator[Row]:
     """In the order in which they finished, a page at a time."""
-    (rows, values), after = query.sql(), (0.0, "")
-    page = (
-        f"SELECT * {rows} AND (finished_at, id) > (%s, %s) ORDER BY finished_at, id LIMIT {_PAGE}"
-    )
-    while found := [Row(*each) for each in db.query(page, [*values, *after])]:
+    after = (query.since or 0.0, "")
+    while True:
+        # Of two lower bounds, SQLite would seek to `since` and read its way to the other.
+        rows, values = replace(query, since=after[0]).sql()
+        page = f"{rows} AND (finished_at, id) > (%s, %s) ORDER BY finished_at, id LIMIT {_PAGE}"
+        if not (found := [Row(*each) for each in db.query(f"SELECT * {page}", [*values, *after])]):
+            return
         yield from found
         after = (found[-1].finished_at, found[-1].id)
 
