@@ -14,7 +14,8 @@ from flask_mcp import concurrency
 from flask_mcp.definitions.settings import Settings
 from flask_mcp.definitions.values.encoding import decode, encode
 from flask_mcp.services.database import Database, failures, sources
-from flask_mcp.services.database.transaction import Transaction, own_transaction
+from flask_mcp.services.database.own import own_transaction
+from flask_mcp.services.database.transaction import Transaction
 from flask_mcp.services.deadline import Deadline
 
 Receiver = Callable[[Any], object]

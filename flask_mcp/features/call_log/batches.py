@@ -10,8 +10,8 @@ from itertools import groupby, islice
 from flask_mcp import concurrency
 from flask_mcp.features.call_log import table
 from flask_mcp.services.database import failures
+from flask_mcp.services.database.own import own_transaction
 from flask_mcp.services.database.sources import Source
-from flask_mcp.services.database.transaction import own_transaction
 
 MAX_WAITING_SIZE = 16 * 1024 * 1024  # characters. Past it, as in an outage, the oldest are dropped.
 _ROW_SIZE = 1000  # about what a row takes, besides its arguments and lines

@@ -14,8 +14,9 @@ from flask_mcp.call.runtime import Runtime
 from flask_mcp.definitions.schemas.numerals import decode_exactly
 from flask_mcp.definitions.values.encoding import decode, encode
 from flask_mcp.services.database import migrations
+from flask_mcp.services.database.own import own_transaction
 from flask_mcp.services.database.sources import Source
-from flask_mcp.services.database.transaction import Transaction, own_transaction
+from flask_mcp.services.database.transaction import Transaction
 
 _TABLES = [
     """CREATE TABLE flask_mcp_tasks (

@@ -13,8 +13,9 @@ from flask_mcp.definitions.settings import Settings
 from flask_mcp.services.database import alembic, orms, sources
 from flask_mcp.services.database.drivers.postgres_state import ROLE_AND_PATH
 from flask_mcp.services.database.orms import ORM, Notes, Visit
+from flask_mcp.services.database.own import own_transaction
 from flask_mcp.services.database.sources import Address, Source
-from flask_mcp.services.database.transaction import Transaction, own_transaction
+from flask_mcp.services.database.transaction import Transaction
 from flask_mcp.services.host import Host
 
 NO_VISIT = Visit()

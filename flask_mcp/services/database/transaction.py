@@ -1,8 +1,8 @@
 """One call's work on one connection."""
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
@@ -13,12 +13,11 @@ from flask_mcp.services.database.guard import ConnectionGuard
 from flask_mcp.services.database.loan import Loan
 from flask_mcp.services.database.rules import Rules
 from flask_mcp.services.database.sources import Source, nowhere
-from flask_mcp.services.deadline import Deadline
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
-_MAX_DEAD_CONNECTIONS = 100  # After a restart, every connection of a pool is dead.
+MAX_DEAD_CONNECTIONS = 100  # After a restart, every connection of a pool is dead.
 _CHECKPOINT = "flask_mcp_checkpoint"
 _NO_LOCK = nullcontext()
 
@@ -193,34 +192,13 @@ class Transaction:
     def _own_statement(
         self, sql: str, parameters: Sequence[Any] | None, settings: Any
     ) -> tuple[list[Any], int]:
-        if self.rules.is_own:
-            return _rows_and_count(self._on_a_live_connection(sql, parameters))
         driver, settings = self._begin(), settings or self._loan.lease.owner_settings
         # The role that the app chose has no grants on our tables, and should need none.
         is_plain = settings is None and not self.rules.on_begin
         with _NO_LOCK if is_plain else driver.as_owner(settings and settings()):
             may_write = statements.may_write(sql)
             cursor = self._run(lambda: driver.execute(sql, parameters), may_write, direct=True)
-            return _rows_and_count(cursor)
-
-    def _on_a_live_connection(self, sql: str, parameters: Sequence[Any] | None) -> Any:
-        """The first of our own statements doubles as the ping, as nothing of it can have stayed."""
-        for _ in range(_MAX_DEAD_CONNECTIONS):
-            driver = self._begin()
-            self._check_has_not_given_way()
-            self.rules.deadline.check()
-            try:
-                cursor = driver.execute(sql, parameters)
-            except Exception:
-                self._check_has_not_given_way()
-                if self._has_run or not driver.is_lost() or self._loan.lease.is_in_use:
-                    raise
-                self._release()
-                self._forget_the_transaction()
-            else:
-                self._has_run = True
-                return cursor
-        raise drivers.ConnectionFailed("No connection of the pool is alive.")
+            return rows_and_count(cursor)
 
     def query(self, sql: str, parameters: Sequence[Any] | None = None) -> list[Any]:
         """The rows, if any, of a statement on the library's own tables."""
@@ -302,7 +280,7 @@ class Transaction:
 
     def _begin_on_a_live_connection(self) -> Driver:
         """BEGIN doubles as the ping. A connection that nobody has seen yet can be replaced."""
-        for _ in range(_MAX_DEAD_CONNECTIONS):
+        for _ in range(MAX_DEAD_CONNECTIONS):
             is_unseen = self._driver is None
             driver = self.driver
             try:
@@ -486,19 +464,5 @@ class Transaction:
         driver.finish(keep_open=self.stays_open or is_enclosed)
 
 
-def _rows_and_count(cursor: Any) -> tuple[list[Any], int]:
+def rows_and_count(cursor: Any) -> tuple[list[Any], int]:
     return [] if cursor.description is None else list(cursor.fetchall()), cursor.rowcount
-
-
-@contextmanager
-def own_transaction(
-    source: Source, seconds: float, *, read_only: bool, is_one_script: bool = False
-) -> Iterator[Transaction]:
-    """One for the library's own work. It commits if the block ends well."""
-    rules = Rules(Deadline(seconds), read_only, is_own=True, is_one_script=is_one_script)
-    transaction = Transaction(source, rules)
-    try:
-        yield transaction
-        transaction.commit()
-    finally:
-        transaction.close()

@@ -32,7 +32,6 @@ class Commits:
         self._on_session = _Shadow({}, _DEPTH + 1)
         self._in_info = _Shadow({}, _DEPTH)
         self._on_request = _Shadow({}, 0)  # What is in there may be shared with other requests.
-        self.have_listeners = False
 
     def record(
         self, listeners: Sequence[Callable[[Any], object]], objects: Sequence[Any]
@@ -45,7 +44,6 @@ class Commits:
             (session.info, self._in_info.changes_to(session.info)),
             (request, self._on_request.changes_to(request)),
         ]
-        self.have_listeners = True
         states = [(vars(each), dict(vars(each))) for each in objects]
         return partial(self._replay, listeners, changes, states)
 

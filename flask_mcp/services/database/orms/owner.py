@@ -5,8 +5,8 @@ from functools import cache
 
 from flask_mcp.definitions.settings import Settings
 from flask_mcp.services.database.drivers.postgres_state import ROLE_AND_PATH
+from flask_mcp.services.database.own import own_transaction
 from flask_mcp.services.database.sources import Source
-from flask_mcp.services.database.transaction import own_transaction
 
 
 def owner_settings(home: Source, settings: Settings) -> Callable[[], Sequence[str]]:

@@ -121,7 +121,7 @@ class SessionLink:
         self._session = session
         self._held: dict[Any, _Held] = {}
         self._undo = ExitStack()
-        self._commits = Commits(session, _is_note, orm.notes)
+        self._commits: Commits | None = None
         self._has_committed = self._has_put_off = self._must_expire = False
         self._joined = session.get_transaction()
 
@@ -167,7 +167,7 @@ class SessionLink:
         self.flush()
         for held in self._held.values():
             held.transaction.can_stay_open = self._session.get_transaction() is self._joined
-        if self._commits.have_listeners:  # The notes go on to where the tool left them.
+        if self._commits is not None:  # The notes go on to where the tool left them.
             self.work.after_commit(self._commits.record((), ()))
 
     def settle(self) -> None:
@@ -244,6 +244,7 @@ class SessionLink:
                 state.obj() for state in (*boundary._new, *boundary._dirty, *boundary._deleted)
             ]
             objects = [each for each in flushed if each is not None]
+            self._commits = self._commits or Commits(session, _is_note, self.orm.notes)
             work.after_commit(self._commits.record(listeners, objects))
 
     def _drop(self, root: Any, connection: Any) -> None:
