@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import psycopg2
 import pytest
-from flask import Flask
+from flask import Flask, request
 from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy import text
 
@@ -144,6 +144,22 @@ def test_only_calls_that_need_the_apps_pool_wait_for_it(site, through):
         assert error["retryable"] and error["code"] in ("DATABASE_BUSY", "TIMEOUT")
         assert site.ann.call("free").value == "free"
         assert site.ann.as_user("bob").call("query").value == "1"
+
+
+def test_an_exposed_view_waits_in_its_users_turn(site):
+    site.mcp.token_loader(load_user)
+
+    @site.app.before_request
+    def look_something_up():
+        if request.path == "/one":
+            site.query()
+
+    site.app.add_url_rule("/one", "one", lambda: {"one": site.query()})
+    site.mcp.expose("one", description="T.")
+    site.mcp.expose("one", name="hasty_one", description="T.", timeout=1)
+    with site.held(site.ann, 4):
+        assert site.ann.call("hasty_one").error["retryable"]
+    assert site.ann.call("one").value == {"one": "1"}
 
 
 def test_a_token_loader_that_gives_its_connection_back_limits_no_other_tool(site):
