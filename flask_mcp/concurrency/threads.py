@@ -1,9 +1,11 @@
 """Native threads beside gevent's, and the way back from them."""
 
 import asyncio
+import sys
 import time
-from collections.abc import Awaitable, Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from contextvars import copy_context
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -55,7 +57,8 @@ class NativeThreads:
         """Await `start()` on an event loop that exists for this one call."""
 
         async def main() -> T:
-            return await start()
+            async with _with_its_own_sync_thread():
+                return await start()
 
         def work() -> T:
             # With a factory, the runner leaves the thread's default loop as the host had it.
@@ -163,6 +166,42 @@ _ways_to_the_hub: dict[int, Callable[[_Errand[Any]], None]] = {}
 
 def _way_to_the_hub() -> Callable[[_Errand[Any]], None] | None:
     return _ways_to_the_hub.get(unpatched("get_ident")()) if _ways_to_the_hub else None
+
+
+class _HubExecutor(Executor):
+    """Runs work, one piece at a time, on the greenlet that waits for this native thread."""
+
+    def __init__(self, send: Callable[[_Errand[Any]], None]) -> None:
+        self._send = send
+
+    def submit(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                if future.set_running_or_notify_cancel():
+                    future.set_result(work(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+
+        self._send(_Errand(run))
+        return future
+
+
+@asynccontextmanager
+async def _with_its_own_sync_thread() -> AsyncIterator[None]:
+    """For asgiref's `sync_to_async`, on which Django's async ORM rests.
+
+    All calls would share one thread. Under gevent that is a greenlet on the loop's own thread,
+    where Django refuses to query.
+    """
+    if (asgiref := sys.modules.get("asgiref.sync")) is None:
+        yield
+        return
+    async with asgiref.ThreadSensitiveContext() as context:
+        if (send := _way_to_the_hub()) is not None:
+            asgiref.SyncToAsync.context_to_thread_executor[context] = _HubExecutor(send)
+        yield
 
 
 def _run_off_the_hub(pool: Any, work: Callable[[], T]) -> T:

@@ -9,6 +9,7 @@ import time
 from contextlib import ExitStack, suppress
 from functools import partial
 
+from asgiref.sync import sync_to_async
 from celery import Celery, signals
 from flask import Flask, g, request
 
@@ -262,6 +263,13 @@ app.add_url_rule("/steps", "steps", lambda: run(**request.json), methods=["POST"
 def query(sql: str) -> str:
     """Run SQL."""
     return str(orm.sql(sql))
+
+
+@mcp.tool(mutating=True)
+async def query_in_turn(sql: str, fail: bool = False) -> str:
+    """Run SQL as Django's async ORM does."""
+    await sync_to_async(orm.sql)(sql)
+    return str(1 / (not fail))
 
 
 @app.get("/outcome")

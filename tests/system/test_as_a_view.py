@@ -116,6 +116,17 @@ def test_a_suspended_tool_gives_way_to_a_blocking_view(server, store):
     assert store("SELECT note FROM notes") == [("edit1",)]
 
 
+@on_gevent("django psycopg2")
+def test_async_tools_reach_djangos_transaction_under_gevent(server, store):
+    def add(n):
+        sql = f"INSERT INTO notes SELECT '{n}', pg_sleep(0.05)"
+        return Wire(server.url).call("query_in_turn", sql=sql, fail=n >= 3).result["isError"]
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(add, range(6))) == [False] * 3 + [True] * 3
+    assert store("SELECT name FROM notes ORDER BY name") == [("0",), ("1",), ("2",)]
+
+
 @on_gevent("sqlalchemy psycopg2")
 def test_a_slow_view_alone_ends_no_tool(server, store):
     store("CREATE RULE slowly AS ON UPDATE TO notes DO ALSO SELECT pg_sleep(1)")
