@@ -16,11 +16,12 @@ from tests.benchmarks.load import (
     rate_and_ratio,
     uvicorn,
 )
-from tests.support.processes import gunicorn
+from tests.support.processes import granian, gunicorn
 from tests.support.wire import HANDSHAKE, MODERN
 
 US, BARE, IN_FULL = "Flask-MCP", "bare Flask view", "with auth and logs"
 PEERS = ["FastMCP", "SDK", "django-mcpz", BARE]
+ON_GRANIAN = "tiny call, 2026 era, all on Granian"
 TOKEN = "a-token-of-the-usual-length-0123456789"
 
 
@@ -73,6 +74,19 @@ def contestants(url):
     yield BARE, wsgi("bare")
 
 
+def on_granian(url):
+    def start(app, options):
+        options += " --log-level warning"
+        return granian(f"tests.benchmarks.peers.{app}", options, PINNED, DATABASE_URL=url)
+
+    wsgi, asgi = "--blocking-threads 4", "--interface asgi --factory --loop uvloop"
+    yield US, start("ours:app", wsgi)
+    yield "FastMCP", start("asgi:fastmcp", asgi)
+    yield "SDK", start("asgi:sdk", asgi)
+    yield "django-mcpz", start("mcpz:app", wsgi)
+    yield BARE, start("bare:app", wsgi)
+
+
 def measure(db):
     with ExitStack() as running:
         servers = {name: running.enter_context(server) for name, server in contestants(db.url)}
@@ -82,6 +96,9 @@ def measure(db):
             for name, server in servers.items()
             if "tiny" in work or name not in (BARE, IN_FULL)
         }
+        for name, server in on_granian(db.url):
+            url = running.enter_context(server).url
+            loads[ON_GRANIAN, name] = Load(url, MODERN, *TINY)
         return in_rounds(loads)
 
 
@@ -91,20 +108,21 @@ def main(cluster):
     db("CREATE TABLE items (id bigserial PRIMARY KEY, name text)")
     rates = measure(db)
 
-    columns = [US, *PEERS, IN_FULL]
+    works, columns = [*WORK, ON_GRANIAN], [US, *PEERS, IN_FULL]
     print_table(
         ["Work", *columns],
-        [[work, *(rate_and_ratio(rates, work, name, US) for name in columns)] for work in WORK],
+        [[work, *(rate_and_ratio(rates, work, name, US) for name in columns)] for work in works],
     )
     print(
         "\n"
         + ", ".join(
-            f"{n} {version(n)}" for n in ("fastmcp", "mcp", "django-mcpz", "flask", "gunicorn")
+            f"{n} {version(n)}"
+            for n in ("fastmcp", "mcp", "django-mcpz", "flask", "gunicorn", "granian")
         )
     )
     if "CHART" in os.environ:
         medians = {
             work: {n: median(rates[work, n]) for n in columns[:-1] if (work, n) in rates}
-            for work in WORK
+            for work in works
         }
         chart.write(os.environ["CHART"], medians)
