@@ -134,6 +134,38 @@ def test_a_question_parks_the_task_and_frees_its_worker(start, store):
     assert (wire.text(id), things(store)) == ("ann 1.0", ["a", "b"])
 
 
+def test_one_users_tasks_do_not_keep_anothers_waiting(start, store, gate):
+    server = start(task_workers=2)
+    ann, bob = server.tasks, TaskWire(server.app, "bob")
+    slow = [ann.start("add", name=f"slow {n}", then="wait") for n in range(4)]
+    assert [bob.text(bob.start("add", name=name)) for name in "ab"] == ["bob 1.0"] * 2
+    assert store("SELECT count(*) FROM flask_mcp_tasks WHERE attempt = 0") == [(2,)]
+    gate.set()
+    assert [ann.text(id) for id in slow] == ["ann 1.0"] * 4
+
+
+def test_a_runner_that_comes_free_prefers_a_user_who_has_none(start, store, mcp):
+    gates, order = {name: threading.Event() for name in "abcde"}, []
+
+    @mcp.tool(task=True)
+    def wait(name: str) -> None:
+        """Wait."""
+        order.append(name), gates[name].wait(30)
+
+    app = start(task_workers=2).app
+    for name, user in zip("abcde", ["ann", "ann", "bob", "ann", "cat"], strict=True):
+        TaskWire(app, user).start("wait", name=name)
+        eventually(lambda name=name: name in order or name > "c")
+    time.sleep(0.3)
+    gates["a"].set()
+    eventually(lambda: len(order) == 4)
+    seen = "".join(order)
+    for each in gates.values():
+        each.set()
+    assert seen == "abce"
+    eventually(lambda: not store("SELECT 1 FROM flask_mcp_tasks WHERE status = 'working'"))
+
+
 def test_all_is_checked_before_a_task_is_made(start, store):
     server = start(max_open_tasks=2)
     assert server.tasks.call("add", name=None).error["code"] == "INVALID_PARAMS"

@@ -51,6 +51,8 @@ _TABLES = [
 STEPS: Sequence[migrations.Step] = [{"postgresql": _TABLES, "sqlite": _TABLES}]
 
 Statement = tuple[str, Sequence[Any]]
+Owner = tuple[str, str]
+"""A tenant and a user id."""
 
 OPEN = ("working", "input_required")
 _STATE = "t.id, tenant, user_id, name, status, attempt, tries, created_at, updated_at, expires_at"
@@ -76,6 +78,10 @@ class Task:
     ending: str = ""
     """The encoded result, or `{"error": envelope}`."""
     progress: str | None = None
+
+    @property
+    def owner(self) -> Owner:
+        return self.tenant, self.user_id
 
     @property
     def status_message(self) -> str | None:
@@ -138,10 +144,10 @@ class Board:
         locks = [] if self._is_on_sqlite else [lock]  # There the transaction itself is one.
         return bool(self._together(db, *locks, insert, _queueing(task.id, attempt=0), is_there))
 
-    def find(self, id: str, owner: tuple[str, str] | None) -> Task | None:
+    def find(self, id: str, owner: Owner | None) -> Task | None:
         """Another's task is exactly as absent as one that does not exist."""
         found = self.list("t.id = %s", [id], 1, "ending")
-        is_theirs = found and owner in (None, (found[0].tenant, found[0].user_id))
+        is_theirs = found and owner in (None, found[0].owner)
         return found[0] if is_theirs else None
 
     def list(
@@ -161,10 +167,17 @@ class Board:
             due = "SELECT 1 FROM flask_mcp_task_leases WHERE server = %s AND due_at <= %s LIMIT 1"
             return bool(db.query(due, (self._server, time.time())))
 
-    def claim(self, id: str | None, ended: Collection[str] = ()) -> Claim | None:
-        """Take the task `id` if it is due, or else the oldest. Drop the leases of the `ended`."""
+    def claim(
+        self, id: str | None, ended: Collection[str] = (), but: Collection[Owner] = ()
+    ) -> Claim | None:
+        """Take the task `id` if it is due, or else the oldest that is not of one of `but`.
+
+        The leases of the `ended` are dropped on the way.
+        """
+        conditions = [("AND NOT (tenant = %s AND user_id = %s)", owner) for owner in but]
+        which = _joined(" ", [("AND l.id = %s", [id])] if id is not None else conditions)
         with self.transaction() as db:
-            while due := self._next_due(db, id, ended):
+            while due := self._next_due(db, which, ended):
                 for *state, request, answers in db.query(
                     "UPDATE flask_mcp_tasks AS t SET attempt = attempt + 1, tries = tries + 1 "
                     f"WHERE id = %s AND status = 'working' "
@@ -265,13 +278,13 @@ class Board:
         with self.transaction() as db:
             db.change(*_dropping_leases([id]))
 
-    def _next_due(self, db: Transaction, id: str | None, ended: Collection[str]) -> str | None:
+    def _next_due(self, db: Transaction, which: Statement, ended: Collection[str]) -> str | None:
         # A task's row is locked by an attempt that is committing, or was paused as it did.
-        now, chosen = time.time(), [] if id is None else [id]
+        now, (conditions, chosen) = time.time(), which
         take = (
             "UPDATE flask_mcp_task_leases SET due_at = %s, sent_at = 0 WHERE id = (SELECT l.id "
             "FROM flask_mcp_task_leases l JOIN flask_mcp_tasks t ON t.id = l.id "
-            f"WHERE l.server = %s AND due_at <= %s {'AND l.id = %s' * len(chosen)} "
+            f"WHERE l.server = %s AND due_at <= %s {conditions} "
             f"ORDER BY due_at LIMIT 1 {self._unless_locked}) RETURNING id",
             (now + self._settings.task_lease, self._server, now, *chosen),
         )
@@ -282,8 +295,7 @@ class Board:
         """The rows of the last statement. PostgreSQL is sent them all in one round trip."""
         if self._is_on_sqlite:
             return [db.query(*each) for each in script][-1]
-        values = [value for _, some in script for value in some]
-        return db.query("; ".join(sql for sql, _ in script), values)
+        return db.query(*_joined("; ", script))
 
     @property
     def _unless_locked(self) -> str:
@@ -298,6 +310,10 @@ def prune(db: Transaction) -> int:
     for table in ("task_leases", "tasks") if ids else ():
         db.change(f"DELETE FROM flask_mcp_{table} WHERE id IN ({_marks(ids)})", ids)
     return len(ids)
+
+
+def _joined(between: str, parts: Sequence[Statement]) -> Statement:
+    return between.join(sql for sql, _ in parts), [value for _, some in parts for value in some]
 
 
 def _queueing(id: str, attempt: int | None = None) -> Statement:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from flask_mcp import concurrency
 from flask_mcp.features.tasks.attempts import Attempt
+from flask_mcp.features.tasks.board import Claim, Owner
 from flask_mcp.services.database import failures
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 _PATROL = 1.0  # seconds between two looks for tasks that no worker has been told of
 _CHORES_EVERY = 60
+_BRIEF = 0.25  # seconds
 _RESEND_AT_ONCE = 1000
 _SPARE_CONNECTIONS = 2  # for leases and for calls, in a pool that tasks could otherwise fill
 
@@ -68,11 +70,15 @@ class Workers:
 
 
 class InThisProcess(Workers):
+    """A bounded number of runners, and a spare one for users whom others have crowded out."""
+
     def __init__(self, tasks: "Tasks") -> None:
         super().__init__(tasks)
         settings = self.runtime.settings
         room = max(1, settings.database_pool_size - _SPARE_CONNECTIONS)
-        self._free = min(settings.task_workers, room)
+        self._free = self._size = min(settings.task_workers, room)
+        self._has_a_spare = self._free > 0
+        self._owners: list[Owner] = []  # of the tasks that are running
         self._has_news = self._has_chores = self._is_doing_chores = False
 
     def offer(self, id: str = "") -> None:
@@ -92,23 +98,25 @@ class InThisProcess(Workers):
             concurrency.spawn(self._do_chores)
 
     def look_for_tasks(self) -> None:
-        if self._free and self.tasks.board.is_any_due():
-            self._work_at_full_strength()
-
-    def _work_at_full_strength(self) -> None:
-        for _ in range(self._free):
-            self.offer()
+        if (self._free or self._has_a_spare) and self.tasks.board.is_any_due():
+            if not self._free:
+                self._has_a_spare = False
+                concurrency.spawn(self._work_as_the_spare)
+            for _ in range(self._free):
+                self.offer()
 
     def _work(self) -> None:
         board = self.tasks.board
         ended: list[str] = []
+        took = 0.0
         try:
             while True:
                 self._has_news = False
-                claim, ended = board.claim(None, ended), []
+                # Behind brief tasks nobody waits long, so those are spared this search.
+                claim = board.claim(None, ended, {*self._owners}) if took > _BRIEF else None
+                claim, ended, started = claim or board.claim(None, ended), [], monotonic()
                 if claim is not None:
-                    (attempt := Attempt(self.runtime, board, claim)).run(self.tasks.heartbeat())
-                    ended = [claim.task.id] * attempt.has_ended
+                    ended, took = self._run(claim), monotonic() - started
                 elif self._can_rest():
                     return
         except BaseException as error:
@@ -117,6 +125,29 @@ class InThisProcess(Workers):
             if not isinstance(error, Exception):
                 raise
             self.complain(error)
+
+    def _work_as_the_spare(self) -> None:
+        board = self.tasks.board
+        try:
+            while len(busy := [*self._owners]) == self._size:
+                if (claim := board.claim(None, (), {*busy})) is None:
+                    return
+                for id in self._run(claim):
+                    board.drop_lease(id)
+        except Exception as error:
+            self.complain(error)
+        finally:
+            self._has_a_spare = True
+
+    def _run(self, claim: Claim) -> list[str]:
+        """Gives the task's id if it has ended."""
+        attempt = Attempt(self.runtime, self.tasks.board, claim)
+        self._owners.append(claim.task.owner)
+        try:
+            attempt.run(self.tasks.heartbeat())
+        finally:
+            self._owners.remove(claim.task.owner)
+        return [claim.task.id] * attempt.has_ended
 
     def _can_rest(self) -> bool:
         with self._lock:  # A task that came as we looked may have found no worker free.
