@@ -199,6 +199,16 @@ def test_a_view_may_run_as_a_task(site, store):
     assert client.call("home").text == "home"
 
 
+def test_a_view_that_wants_the_token_says_why_it_cannot_be_a_task(site, log):
+    site.add_url_rule("/", "me", lambda: request.headers.get("Authorization") or abort(401))
+    site.mcp.expose("me"), site.mcp.expose("me", name="later", task=True)
+    site.test_cli_runner().invoke(args="mcp db upgrade")
+    client = site.mcp.test_client(site, token="any")
+    assert not client.call("me").error
+    assert "which a task does not keep" in client.call("later").error["message"]
+    assert any("g.mcp_user" in str(vars(each)) for each in log.records)
+
+
 @pytest.mark.parametrize("category", ["danger", "error", "alert alert-danger", "Error"])
 def test_a_flashed_error_is_an_error(call, category):
     error = call(lambda: flash("Not allowed", category) or redirect("/"), "/view", "POST").error

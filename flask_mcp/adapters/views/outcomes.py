@@ -55,6 +55,16 @@ def check_warnings(answer: Answer, seen: Observation) -> None:
         raise LibraryError(" ".join(warnings), code="REFUSED")
 
 
+def wanted_a_token() -> LibraryError:
+    """For a task. A plain "Unauthorized" would send its user to log in again, in vain."""
+    return LibraryError(
+        "This view wants the caller's token, which a task does not keep. Logging in will not help.",
+        code="UNAUTHORIZED",
+        data="Expose the view without task=, or let its guard accept g.mcp_user.",
+        severity="error",
+    )
+
+
 def _is_among(category: str, categories: Collection[str]) -> bool:
     """A category is often a CSS class, such as `alert alert-danger`."""
     words = {category.lower(), *re.split(r"[\s_-]+", category.lower())}

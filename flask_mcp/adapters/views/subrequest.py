@@ -61,6 +61,8 @@ class ViewCall:
         if not seen.has_run:
             work.has_kept_writes = False  # They were the hooks'.
         try:
+            if answer.status == 401 and call.invocation.task_id is not None:
+                raise outcomes.wanted_a_token()
             had_input = self.method != "GET" or bool(sent.query)
             outcomes.check(app, answer, seen, self.error_categories, had_input=had_input)
         finally:
