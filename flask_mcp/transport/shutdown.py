@@ -9,41 +9,53 @@ import socket
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from flask_mcp.concurrency.basics import under_gevent, unpatched
+
+_DESCRIPTORS = "/proc/self/fd"
+
+
+class _Socket(NamedTuple):
+    descriptor: int
+    inode: int
+    port: str
 
 
 class Shutdown:
     """Watches the server of one worker."""
 
     def __init__(self) -> None:
-        self._sockets: dict[int, int] = {}
-        """The inode of each listening socket, by its descriptor."""
+        self._sockets: list[_Socket] = []
+        self._port: str | None = None
 
     def has_begun(self, environ: dict[str, Any]) -> bool:
         server = environ.get("SERVER_SOFTWARE", "")
         if server.startswith("gunicorn"):
             worker = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
             return not getattr(worker, "alive", True)
-        return server.startswith("Granian") and self._has_closed_its_port(environ["SERVER_PORT"])
+        return server.startswith("Granian") and not self._is_accepting(environ["SERVER_PORT"])
 
-    def _has_closed_its_port(self, port: str) -> bool:
-        """Granian does that first, and then waits for its open responses, by default for ever."""
-        if self._sockets and all(_inode(each) == inode for each, inode in self._sockets.items()):
-            return False
-        found = dict(_listening_on(port))
-        self._sockets = found or self._sockets
-        return bool(self._sockets) and not found
+    def _is_accepting(self, port: str) -> bool:
+        """Granian closes its socket, and then waits for its open responses, by default for ever."""
+        if any(_inode(each.descriptor) == each.inode for each in self._sockets):
+            return True
+        try:
+            found = list(_listening())
+        except OSError:  # Only Linux tells.
+            return True
+        # The app may listen too, as for metrics. And ProxyFix may name a port that is not ours.
+        if self._port is None and any(each.port == port for each in found):
+            self._port = port
+        self._sockets = found = [each for each in found if self._port in (None, each.port)]
+        return bool(found)
 
 
-def _listening_on(port: str) -> Iterator[tuple[int, int]]:
-    """This process's sockets that accept on that port, where a path counts as 0. Only on Linux."""
-    with suppress(OSError):
-        for descriptor in map(int, os.listdir("/proc/self/fd")):
-            with suppress(OSError):
-                if (inode := _inode(descriptor)) and _accepts_on(descriptor, port):
-                    yield descriptor, inode
+def _listening() -> Iterator[_Socket]:
+    for descriptor in map(int, os.listdir(_DESCRIPTORS)):
+        with suppress(OSError):
+            if (inode := _inode(descriptor)) and (port := _port_listened_on(descriptor)):
+                yield _Socket(descriptor, inode, port)
 
 
 def _inode(descriptor: int) -> int | None:
@@ -53,14 +65,15 @@ def _inode(descriptor: int) -> int | None:
     return None
 
 
-def _accepts_on(descriptor: int, port: str) -> bool:
+def _port_listened_on(descriptor: int) -> str | None:
+    """As in Granian's environ, a path counts as port 0."""
     # gevent's class would switch the socket's mode, and so would a default timeout without `type`.
     plain = unpatched("socket", "socket") if under_gevent() else socket.socket
     borrowed = plain(type=socket.SOCK_NONBLOCK, fileno=descriptor)
     try:
         if not borrowed.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-            return False
+            return None
         address = borrowed.getsockname()
-        return port == (str(address[1]) if isinstance(address, tuple) else "0")
+        return str(address[1]) if isinstance(address, tuple) else "0"
     finally:
         borrowed.detach()

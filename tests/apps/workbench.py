@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import threading
 import time
 from contextlib import closing, contextmanager
@@ -10,6 +11,7 @@ import psycopg2
 from flask import Flask, g, request
 from flask_compress import Compress
 from pydantic import BaseModel
+from werkzeug.middleware.proxy_fix import ProxyFix
 
 from flask_mcp import MCP, Context, ToolError, User, current_context
 from tests.support.users import load_user
@@ -172,6 +174,10 @@ async def pass_through(context, call_next):
 
 if os.environ.get("TASKS"):
     mcp.tool(streamed_query, name="job", mutating=True, task=True)
+if os.environ.get("METRICS_PORT"):
+    metrics = socket.create_server(("127.0.0.1", 0))
+if os.environ.get("PROXY_FIX"):
+    app.wsgi_app = ProxyFix(app.wsgi_app, x_port=1)
 if os.environ.get("SDK_MIDDLEWARE"):
     mcp.sdk_server.middleware.append(pass_through)
 if os.environ.get("QUERY_AT_IMPORT"):

@@ -17,6 +17,7 @@ from tests.support.processes import (
     eventually,
     flask,
     free_port,
+    granian,
     gunicorn,
     unprivileged,
 )
@@ -129,6 +130,16 @@ def test_granian_under_a_prefix_and_on_a_unix_socket_behind_nginx(db, folder, ru
         eventually(lambda: server.log().count("Started worker") == 2, 120)
         works_in_full(url := f"{origin}/shop/mcp", db)
         listener = Wire(url).request("subscriptions/listen", {"notifications": {}})
+        server.process.terminate()
+        assert "stopping" in listener.messages[1]["params"]["reason"]
+        eventually(lambda: server.process.poll() == 0)
+
+
+@pytest.mark.parametrize("oddity", ["USUAL", "METRICS_PORT", "PROXY_FIX"])
+def test_granian_stops_the_moment_after_its_first_listener_came(db, oddity):
+    with granian(APP, DATABASE_URL=db.url, **{oddity: "1"}) as server:
+        wanted, proxy = {"notifications": {}}, {"X-Forwarded-Port": "443"}
+        listener = Wire(server.url).request("subscriptions/listen", wanted, proxy)
         server.process.terminate()
         assert "stopping" in listener.messages[1]["params"]["reason"]
         eventually(lambda: server.process.poll() == 0)

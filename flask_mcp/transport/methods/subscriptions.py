@@ -105,6 +105,8 @@ class Listeners:
             return Refusal(406, "Listening needs Accept: text/event-stream.")
         if not is_concurrent(exchange.request.environ):
             return _unavailable("A sync worker would be held for ever. Use gevent or gthread.")
+        if self._shutdown.has_begun(exchange.request.environ):
+            return _unavailable("This worker is stopping.")
         return _unavailable("See MCP_MAX_LISTENERS.") if len(self._open) > limit else None
 
     def _relay(self, exchange: Exchange, interests: Interests) -> Events:
