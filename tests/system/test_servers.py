@@ -154,7 +154,7 @@ def test_check_knows_granians_options(db):
     assert "0 warnings" in check("--py-runtime gevent", PATCHED, GRANIAN_INTERFACE="wsgi")
     assert "monkey.patch_all()" in check("--interface wsgi --py-runtime gevent")
     output = check("--workers 10 --backpressure 6")
-    assert "--interface wsgi" in output and "threads 4 or" in output and "210 conn" in output
+    assert "--interface wsgi" in output and "threads 4 or" in output and "allows 200" in output
 
 
 @contextmanager
