@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextvars import copy_context
+from functools import cached_property
 from typing import Any, cast
 
 from mcp_types import INVALID_PARAMS, SERVER_INFO_META_KEY
@@ -96,10 +97,15 @@ class Dispatcher:
             return self._runner.request(dispatch, "tools/call")
         if exchange.is_modern:
             meta = fields.setdefault("_meta", {})
-            meta[SERVER_INFO_META_KEY] = self.sdk_server.server_info_stamp
+            meta[SERVER_INFO_META_KEY] = self._stamp
         else:
             del fields["resultType"]
         return fields
+
+    @cached_property
+    def _stamp(self) -> dict[str, Any]:
+        """The SDK makes a deep copy each time, and we only encode it."""
+        return self.sdk_server.server_info_stamp
 
     def _serve_kind(self, operation: Operation) -> None:
         self._serve(_HANDLERS[operation.kind])
