@@ -1,17 +1,18 @@
-"""Native threads beside gevent's, and the way back from them."""
+"""Native threads beside gevent's, for event loops and for calls that block in C."""
 
 import asyncio
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from contextvars import copy_context
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from flask_mcp.concurrency.basics import PerProcess, spawn, under_gevent, unpatched
 from flask_mcp.concurrency.census import census
+from flask_mcp.concurrency.errands import Errand, HubExecutor, run_off_the_hub, way_to_the_hub
 from flask_mcp.concurrency.shares import Shares
 
 T = TypeVar("T")
@@ -34,12 +35,12 @@ class NativeThreads:
 
     def run(self, work: Callable[[], T], user: Hashable = None, seconds: float | None = None) -> T:
         """Wait for `work`, run with the caller's contextvars. Without gevent it runs in place."""
-        if not under_gevent() or _way_to_the_hub():
+        if not under_gevent() or way_to_the_hub():
             return work()
         shares = self._shares()
         turn = shares.take(user, seconds)
         try:
-            return _run_off_the_hub(self._pool(), work)
+            return run_off_the_hub(self._pool(), work)
         finally:
             shares.give_back(turn)
 
@@ -47,7 +48,7 @@ class NativeThreads:
         self, work: Callable[[], T], user: Hashable = None, seconds: float | None = None
     ) -> T:
         """Like `run`, on a thread that is free to start an event loop."""
-        if not _loop_is_running() or (under_gevent() and not _way_to_the_hub()):
+        if not _loop_is_running() or (under_gevent() and not way_to_the_hub()):
             return self.run(work, user, seconds)
         return outside_any_loop(work)
 
@@ -68,27 +69,14 @@ class NativeThreads:
         return self.run_with_room_for_a_loop(work, user, seconds)
 
 
-def on_the_hub(work: Callable[..., T], *args: Any) -> T:
-    """Run `work` on the greenlet that is waiting for this native thread, or else in place.
-
-    gevent's sockets and locks belong to the thread that made them, so pools must be used there.
-    """
-    send = _way_to_the_hub()
-    if send is None:
-        return work(*args)
-    errand = _Errand(partial(work, *args))
-    send(errand)
-    return errand.wait()
-
-
 def aside(work: Callable[[], T], hold: float = 0) -> T:
     """Run a call that blocks in C on a native thread, so that other greenlets go on meanwhile.
 
     For the first `hold` seconds they do not. Without gevent, the call runs in place.
     """
-    if not under_gevent() or _way_to_the_hub():
+    if not under_gevent() or way_to_the_hub():
         return work()
-    errand = _Errand(partial(copy_context().run, work))
+    errand = Errand(partial(copy_context().run, work))
     outcome = _blocking_calls().spawn(census().timed(errand.run))
     if not (hold and errand.ends_within(hold)):
         outcome.wait()
@@ -125,67 +113,9 @@ def is_alone(*, may_wait: bool = False) -> bool:
     Until the caller switches, nothing else can then see what it does. With `may_wait`, calls that
     were only just put `aside` get a moment to end.
     """
-    if not under_gevent() or _way_to_the_hub():
+    if not under_gevent() or way_to_the_hub():
         return False
     return (threads := census()).is_alone() or (may_wait and threads.is_alone_soon())
-
-
-class _Errand(Generic[T]):
-    """Work that one thread runs and another waits for."""
-
-    def __init__(self, work: Callable[[], T]) -> None:
-        self._work = work
-        self._error: BaseException | None = None
-        self._done = unpatched("allocate_lock")()
-        self._done.acquire()
-
-    def run(self) -> None:
-        try:
-            self._value = self._work()
-        except BaseException as error:
-            self._error = error
-        self._done.release()
-
-    def ends_within(self, seconds: float) -> bool:
-        if has_ended := bool(self._done.acquire(timeout=seconds)):
-            self._done.release()
-        return has_ended
-
-    def wait(self) -> T:
-        self._done.acquire()
-        if self._error is not None:
-            try:
-                raise self._error
-            finally:
-                self._error = None  # Its traceback holds this object, which would be a cycle.
-        return self._value
-
-
-_ways_to_the_hub: dict[int, Callable[[_Errand[Any]], None]] = {}
-
-
-def _way_to_the_hub() -> Callable[[_Errand[Any]], None] | None:
-    return _ways_to_the_hub.get(unpatched("get_ident")()) if _ways_to_the_hub else None
-
-
-class _HubExecutor(Executor):
-    """Runs work, one piece at a time, on the greenlet that waits for this native thread."""
-
-    def __init__(self, send: Callable[[_Errand[Any]], None]) -> None:
-        self._send = send
-
-    def submit(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        future: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                if future.set_running_or_notify_cancel():
-                    future.set_result(work(*args, **kwargs))
-            except BaseException as error:
-                future.set_exception(error)
-
-        self._send(_Errand(run))
-        return future
 
 
 @asynccontextmanager
@@ -199,38 +129,9 @@ async def _with_its_own_sync_thread() -> AsyncIterator[None]:
         yield
         return
     async with asgiref.ThreadSensitiveContext() as context:
-        if (send := _way_to_the_hub()) is not None:
-            asgiref.SyncToAsync.context_to_thread_executor[context] = _HubExecutor(send)
+        if (send := way_to_the_hub()) is not None:
+            asgiref.SyncToAsync.context_to_thread_executor[context] = HubExecutor(send)
         yield
-
-
-def _run_off_the_hub(pool: Any, work: Callable[[], T]) -> T:
-    import gevent
-    import gevent.queue
-
-    inbox: gevent.queue.Queue[_Errand[Any] | None] = gevent.queue.Queue()
-    loop: Any = gevent.get_hub().loop
-    send = partial(loop.run_callback_threadsafe, inbox.put)
-    trip = _Errand(partial(copy_context().run, work))
-
-    def away() -> None:
-        thread = unpatched("get_ident")()
-        _ways_to_the_hub[thread] = send
-        trip.run()
-        del _ways_to_the_hub[thread]
-
-    def run_errands() -> None:
-        while (errand := inbox.get()) is not None:
-            errand.run()
-
-    pool.spawn(away).rawlink(lambda _: inbox.put(None))
-    try:
-        run_errands()
-    except BaseException:
-        # This greenlet was killed. The thread still needs someone to hand its connection back to.
-        gevent.spawn(run_errands)
-        raise
-    return trip.wait()
 
 
 def _thread_pool(size: int) -> Any:
