@@ -133,7 +133,7 @@ class _Yielding:
 
     def rollback(self) -> None:
         connection = self._driver.connection
-        if connection.status == extensions.STATUS_BEGIN and self._can_yield():
+        if connection.status == extensions.STATUS_BEGIN and concurrency.is_alone():
             psycopg2_waits.cooperatively(connection, connection.rollback)
         else:
             connection.rollback()
@@ -142,7 +142,7 @@ class _Yielding:
         self.has_written |= type(query) is not str or statements.may_write(query)
         if self.has_written:
             blocking_work.note()
-        if self.has_written or not self._can_yield():
+        if self.has_written or not concurrency.is_alone():
             send()
             return
         watch = watchdog().watch(self._driver)  # A page may yet want a lock that the read has.
@@ -150,9 +150,6 @@ class _Yielding:
             psycopg2_waits.cooperatively(self._driver.connection, send)
         finally:
             watch.end()
-
-    def _can_yield(self) -> bool:
-        return not Psycopg2.is_cooperative() and concurrency.is_alone()
 
 
 class _YieldingCursor(extensions.cursor):

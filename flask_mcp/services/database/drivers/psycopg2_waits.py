@@ -26,6 +26,8 @@ def cooperatively(connection: Any, run: Callable[[], Any], hold: float = 0) -> A
 
     The caller has found that `concurrency.is_alone()`.
     """
+    if extensions.get_wait_callback() is not None:  # The app has just set one of its own.
+        return run()
     begins_first = not connection.autocommit and connection.status == extensions.STATUS_READY
     extensions.set_wait_callback(partial(_wait_unseen, connection, hold, begins_first))
     try:
