@@ -1,6 +1,5 @@
 """A call's arguments as the parts of an HTTP request."""
 
-import base64
 import mimetypes
 import re
 import secrets
@@ -11,6 +10,7 @@ from urllib.parse import urlencode
 
 from flask_mcp.definitions.openapi.inputs import FORM, MULTIPART, Field, Inputs, Style, is_json
 from flask_mcp.definitions.openapi.schemas import is_file
+from flask_mcp.definitions.schemas import binary
 from flask_mcp.definitions.schemas.arguments import invalid
 from flask_mcp.definitions.values.encoding import encode
 
@@ -18,7 +18,6 @@ Pairs = list[tuple[str, str]]
 Given = list[tuple[Field, Any]]
 
 _HEADER_VALUE = re.compile(r"[\x20-\x7e]*")
-_URL_SAFE = str.maketrans("-_", "+/", " \t\r\n")
 _AS_A_BROWSER_QUOTES = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A", "\\": "%5C"})
 
 
@@ -138,8 +137,7 @@ def _header(each: Field, value: Any) -> str:
 
 
 def _file_content(each: Field, text: Any) -> bytes:
-    bare = str(text).translate(_URL_SAFE).rstrip("=")
     try:
-        return base64.b64decode(bare + "=" * (-len(bare) % 4), validate=True)
+        return binary.decode(str(text))
     except ValueError:
         raise invalid("arguments", [((each.argument,), "Not valid base64")]) from None

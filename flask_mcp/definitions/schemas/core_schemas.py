@@ -4,7 +4,6 @@ Only this module and `values/plain_types.py` read one, or use a private name of 
 """
 
 import base64
-import binascii
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any
@@ -13,6 +12,7 @@ from pydantic import BaseModel, EncodedBytes, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticCustomError, SchemaValidator, core_schema
 
+from flask_mcp.definitions.schemas import binary
 from flask_mcp.definitions.schemas.json_schemas import DECIMAL_MARK, Schema
 
 Node = dict[str, Any]
@@ -26,7 +26,6 @@ _HOLD_NODES = {
     *("lax_schema", "strict_schema", "json_schema", "python_schema"),
 }
 _BASE64_MARK = "flask_mcp_base64"
-_FROM_URL_SAFE = str.maketrans("-_", "+/", " \t\r\n")
 
 
 class InputType:
@@ -132,13 +131,9 @@ def _with_children(node: Node, change: Callable[[Node], Node]) -> Node:
 
 
 def _from_base64(value: Any) -> Any:
-    """Takes either alphabet, with or without padding and line breaks."""
-    if not isinstance(value, str):
-        return value
-    text = value.translate(_FROM_URL_SAFE)
     try:
-        return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
-    except (binascii.Error, ValueError):
+        return binary.decode(value) if isinstance(value, str) else value
+    except ValueError:
         raise PydanticCustomError("base64", "Input should be base64") from None
 
 
