@@ -293,6 +293,11 @@ def test_a_crash_is_logged_as_itself_though_the_app_has_a_page_for_it(app, call,
     assert "Zero" not in str(error) and "ZeroDivisionError" in log.text
 
 
+def test_json_that_a_view_dumps_itself_is_not_taken_for_a_page(call):
+    post = {"body": '<p>See <a href="/tea">this</a>.</p>'}
+    assert json.loads(call(lambda: json.dumps(post)).text) == post
+
+
 PAGE = """<!doctype html><title>Shop</title><script>track()</script><nav>Menu</nav><main>
 <h1>Tea &amp; more</h1><a href="/tea?page=2">Next</a><img alt="A pot" src="data:,AA">
 <input type=hidden name=csrf_token value=private><input name=city value=Oslo></main>"""
@@ -366,11 +371,40 @@ def test_the_view_gets_what_was_sent(call, method, sent, added):
     assert seen["query"] == ({"password": ["hunter2"]} if method == "DELETE" else {})
 
 
+@pytest.mark.parametrize(("method", "added"), [("PATCH", {}), ("PUT", {"street": None})])
+def test_a_patch_does_not_clear_a_field_that_has_no_default(call, method, added):
+    class Place(BaseModel):
+        street: str | None
+        city: str | None
+
+    seen = call(echo, "/view", method, {"input": Place}, city="Oslo").value
+    assert seen["json"] == {"city": "Oslo", **added}
+
+
+class Anything(BaseModel, extra="allow"):
+    note: str = ""
+
+
+@pytest.mark.parametrize("declared", [Anything, {"type": "object"}])
+@pytest.mark.parametrize("from_n8n", [False, True])
+def test_an_open_schema_takes_the_names_that_n8n_uses(call, declared, from_n8n):
+    extras = {"toolCallId": "1"} if from_n8n else {}
+    seen = call(echo, "/view", "PATCH", {"input": declared}, action="close", **extras).value
+    assert seen["json"] == ({} if from_n8n else {"action": "close"})
+
+
+class Payment(BaseModel):
+    amount: Decimal
+
+
+@pytest.mark.parametrize("amount", [12, 19.99, 0.1 + 0.2, "19.90"])
+def test_a_decimal_is_a_number_if_it_was_sent_as_one(call, amount):
+    seen = call(echo, "/view", "POST", {"input": Payment}, amount=amount).value
+    assert seen["json"] == {"amount": amount}
+
+
 @pytest.mark.parametrize("form", [False, True])
 def test_a_decimal_keeps_its_digits(mcp, app, form):
-    class Payment(BaseModel):
-        amount: Decimal
-
     app.add_url_rule("/", "pay", lambda: (request.form or request.json)["amount"], methods=["POST"])
     mcp.expose("pay", input=Payment, form=form)
     wire, digits = Wire(app), "1234567890123456.78"
@@ -495,6 +529,12 @@ def test_a_single_view_keeps_its_own_options_and_the_command_shows_routes(mcp, a
         ["api_admin_users", "reads", "GET", "/api/admin/users"],
     ]
     assert Wire(app).call("api_admin_users").status == 403
+
+
+def test_a_blueprint_does_not_take_over_a_view_whose_own_declaration_failed(mcp, app, api):
+    mcp.expose_blueprint("api")
+    mcp.expose("api.things", scopes=["admin"])  # It lacks method=.
+    assert list(Wire(app).tools()) == ["api_admin_users"]
 
 
 def test_a_blueprint_leaves_a_name_to_the_tool_that_has_it(mcp, app, api):

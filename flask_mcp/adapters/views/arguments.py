@@ -103,7 +103,7 @@ class ViewArguments:
 
     def _lay_out(self, schema: Schema, style: Style) -> None:
         inputs, fields = self.inputs, schema.get("properties", {})
-        is_whole = schema.get("type", "properties" in schema and "object") != "object"
+        is_whole = schema["type"] != "object" if "type" in schema else "properties" not in schema
         has_files = any(map(schemas.is_file, fields.values())) and self.as_form is not False
         if self.method != "GET":
             inputs.media_type = MULTIPART if has_files else FORM if self.as_form else JSON

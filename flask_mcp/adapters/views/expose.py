@@ -90,12 +90,12 @@ class ExposedViews:
             options, method = dict(given), None
             with self._reporting(f"The view {endpoint!r}"):
                 method = _method(app, endpoint, options.pop("method", None), options)
-            if method is not None:
-                self._exposed.add((endpoint, method))
-                options["name"] = (
-                    options.get("name") or self._names({endpoint: endpoint}, ())[endpoint]
-                )
-                yield endpoint, method, options
+            if method is None:  # A blueprint would serve it without its scopes= or visible=.
+                self._exposed.update((endpoint, each) for each in methods_of(app, endpoint))
+                continue
+            self._exposed.add((endpoint, method))
+            options["name"] = options.get("name") or self._names({endpoint: endpoint}, ())[endpoint]
+            yield endpoint, method, options
         endpoints = _by_blueprint(app) if blueprints else {}
         for name, selection, shared in blueprints:
             yield from self._of_blueprint(app, name, endpoints[name], selection, shared)

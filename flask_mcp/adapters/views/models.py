@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 from flask_mcp.definitions.openapi.inputs import BODY, Field
 from flask_mcp.definitions.openapi.schemas import FILE
 from flask_mcp.definitions.schemas.json_schemas import Schema
+from flask_mcp.definitions.schemas.numerals import Numeral
 from flask_mcp.definitions.values.encoding import decode, encode
 
 
@@ -62,7 +63,10 @@ def file_schema(annotation: Any) -> Schema:
 
 
 def as_sent(sent: Any, valid: Any, *, with_defaults: bool) -> Any:
-    """`sent`, with its numbers and booleans as pydantic read them."""
+    """`sent`, with its integers and booleans as pydantic read them.
+
+    The published schema promises the model's defaults, and the view may not know them.
+    """
     if isinstance(valid, RootModel):
         valid = valid.root
     if isinstance(valid, BaseModel) and isinstance(sent, dict):
@@ -78,8 +82,9 @@ def as_sent(sent: Any, valid: Any, *, with_defaults: bool) -> Any:
         return [
             as_sent(*pair, with_defaults=with_defaults) for pair in zip(sent, valid, strict=True)
         ]
-    elif isinstance(valid, Decimal) and not isinstance(sent, str):
-        return str(valid)  # The view would read a JSON number as a float.
+    elif isinstance(valid, Decimal) and type(sent) is Numeral:
+        # The view reads a JSON number as a float, so one that would lose digits goes as text.
+        return sent if Decimal(repr(sent)) == Decimal(sent.text) else sent.text
     elif type(valid) in (bool, int) and type(sent) is not type(valid):
         return valid
     return sent

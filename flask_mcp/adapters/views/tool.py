@@ -66,8 +66,9 @@ def _function(
     def call_view(ctx: Context, sent: Any) -> Any:
         call = ctx._call
         if arguments.published is None:  # A model has read them.
-            raw = call.operation.arguments.mended(call.invocation.arguments)
-            sent = models.as_sent(raw, sent, with_defaults=view.method != "PATCH")
+            fills = view.method != "PATCH"  # which changes only what it names
+            raw = call.operation.arguments.mended(call.invocation.arguments, fills_nulls=fills)
+            sent = models.as_sent(raw, sent, with_defaults=fills)
         result = view(call, sent).result(as_it_is=not has_output)
         return result if outline is None else outline.fit(result)
 

@@ -87,8 +87,7 @@ class Answer:
             text = self.body.decode(charset, "replace")
         except LookupError:
             text = self.body.decode("utf-8", "replace")
-        # Flask calls any string HTML.
-        if kind in _HTML and re.search(r"</[a-zA-Z]|<(!doctype|html|p|br)\b", text, re.IGNORECASE):
+        if kind in _HTML and _is_a_page(text):
             from flask_mcp.definitions.openapi import pages
 
             return pages.as_text(text)
@@ -142,6 +141,14 @@ class Outline:
 def is_a_login_page(location: str) -> bool:
     words = re.sub(r"[-_]", "", urlsplit(location).path.lower()).split("/")
     return not {"login", "signin"}.isdisjoint(words)
+
+
+def _is_a_page(text: str) -> bool:
+    """Flask calls any string HTML, also plain text and the result of `json.dumps`."""
+    with suppress(ValueError, RecursionError):
+        json.loads(text)
+        return False
+    return bool(re.search(r"</[a-zA-Z]|<(!doctype|html|p|br)\b", text, re.IGNORECASE))
 
 
 def _with_notes(value: Any, notes: list[str]) -> Any:

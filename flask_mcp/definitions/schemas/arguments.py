@@ -71,9 +71,9 @@ class Arguments:
             raise invalid("arguments", [((name,), "Unknown argument") for name in sorted(taken)])
         return keywords
 
-    def mended(self, arguments: Keywords) -> Keywords:
+    def mended(self, arguments: Keywords, *, fills_nulls: bool = True) -> Keywords:
         """The arguments as JSON, without the quirks of the client that sent them."""
-        return self._repair().arguments(arguments)
+        return self._repair(fills_nulls=fills_nulls).arguments(arguments)
 
     def _by_type(self, arguments: Keywords) -> Any:
         # Most calls need no repair, and strict validation proves that without a walk in Python.
@@ -125,10 +125,13 @@ class Arguments:
             return validator.validate_json(document, strict=True, extra="forbid")
         return validator.validate_json(document)
 
-    def _repair(self, sound: Container[str] = (), reach: int = sys.maxsize) -> Repair:
+    def _repair(
+        self, sound: Container[str] = (), reach: int = sys.maxsize, *, fills_nulls: bool = True
+    ) -> Repair:
         return Repair(
             self._shape,
             handwritten=self._handwritten,
+            fills_nulls=fills_nulls and not self._handwritten,
             exact=self.takes_decimals,
             sound=sound,
             reach=reach,

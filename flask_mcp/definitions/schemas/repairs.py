@@ -24,7 +24,8 @@ class Repair:
     """One pass over one call's arguments. What cannot be mended ends up in `problems`.
 
     The pass leaves alone the arguments named in `sound`, and each list's items past the first
-    `reach`. With `exact`, numbers in JSON text keep all their digits.
+    `reach`. With `exact`, numbers in JSON text keep all their digits. With `fills_nulls`, an
+    `X | None` that is left out and has no default becomes null, as we publish it as not required.
     """
 
     def __init__(
@@ -32,12 +33,14 @@ class Repair:
         shape: Shape,
         *,
         handwritten: bool,
+        fills_nulls: bool,
         exact: bool = False,
         sound: Container[str] = (),
         reach: int = sys.maxsize,
     ) -> None:
         self._shape = shape
         self._handwritten = handwritten
+        self._fills_nulls = fills_nulls
         self._exact = exact
         self._sound = sound
         self._reach = reach
@@ -50,10 +53,12 @@ class Repair:
         return len(self.problems) >= MAX_PROBLEMS
 
     def arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        kept = dict(arguments)
-        for name in _CLIENT_EXTRAS - self._shape.fields.keys():
-            kept.pop(name, None)
-        return self._object(kept, self._shape, ()) if len(self._shape.objects) == 1 else kept
+        kept, objects = dict(arguments), self._shape.objects
+        # A tool that takes any key may well be sent an `action` that is meant for it.
+        if "toolCallId" in kept or all(self._is_closed(each, ()) for each in objects):
+            for name in _CLIENT_EXTRAS - self._shape.fields.keys():
+                kept.pop(name, None)
+        return self._object(kept, self._shape, ()) if len(objects) == 1 else kept
 
     def _value(self, value: Any, shape: Shape, path: Path) -> Any:
         types = shape.types
@@ -101,7 +106,7 @@ class Repair:
                 or _takes_null(fields[name])
             ):
                 mended[name] = item
-        if not self._handwritten:  # We publish `X | None` as not required.
+        if self._fills_nulls:
             for name in required:
                 if name not in mended and "null" in shape.field(name).types:
                     mended[name] = None
