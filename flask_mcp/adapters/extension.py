@@ -175,7 +175,7 @@ class MCP(toolkits.Decorators):
         return loader
 
     def user_loader(self, loader: LoadsUser) -> LoadsUser:
-        """Register the function that loads a user by id, for OAuth tokens and for tasks.
+        """Register the function that loads a user by id, for OAuth tokens, tasks and `--user`.
 
         It takes the id and the tenant as strings, and returns the user, or `None` if they are
         gone. An app with Flask-Login needs none.
@@ -308,8 +308,10 @@ class MCP(toolkits.Decorators):
                 and `params`, and returns the client's result.
             url: The path or URL to call, for a prefix with variables or for another host.
         """
-        stand_ins = StandIns(None if user is None else Caller(user), secrets, transport)
-        return TestClient(app, url or self._mount(app).path, stand_ins, token, answer)
+        caller = Caller(user)
+        stand_ins = StandIns(None if user is None else lambda: caller, secrets, transport)
+        url = url or self._mount(app).path
+        return TestClient(app, url, self._server.catalog, stand_ins, token, answer)
 
     def _add(self, operation: Operation) -> None:
         self._server.catalog.add(operation)

@@ -64,7 +64,7 @@ def ignore_cookies(app: Flask, request_context: Any) -> None:
 def show_caller(app: Flask, g: Any, requester: Requester) -> None:
     user = requester.caller.user
     vars(g).update(mcp_user=user, mcp_session_id=requester.session_id, mcp_logger=requester.logger)
-    if (login_manager := getattr(app, "login_manager", None)) is not None:
+    if (login_manager := users.login_manager(app)) is not None:
         compat.log_in(g, login_manager.anonymous_user() if user is None else user)
 
 
@@ -82,8 +82,12 @@ def pass_csrf(app: Flask, g: Any, request: Any) -> None:
         from flask_wtf.csrf import generate_csrf
 
         for header in app.config["WTF_CSRF_HEADERS"]:
-            request.environ["HTTP_" + header.upper().replace("-", "_")] = generate_csrf()
+            request.environ[environ_key(header)] = generate_csrf()
         request.environ["HTTP_REFERER"] = request.url_root
+
+
+def environ_key(header: str) -> str:
+    return "HTTP_" + header.upper().replace("-", "_")
 
 
 @cache

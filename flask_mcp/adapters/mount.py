@@ -166,7 +166,7 @@ class Mount:
         recall = partial(users.recall, self._app, server, owner)
         if owner is not None:
             recall = partial(visit.load_in_turn, tuple(owner["identity"]), recall)
-        if (caller := errand.stand_ins.caller or recall()) is None:
+        if (caller := (errand.stand_ins.load_caller or recall)()) is None:
             return Response(status=401)
         session_id = errand.request["http"].get("HTTP_X_SESSION_ID")
         made_up.requester = Requester(caller, session_id, errand.id, self.runtime.logger)

@@ -12,8 +12,10 @@ from mcp_types.version import LATEST_MODERN_VERSION
 from werkzeug.test import run_wsgi_app
 
 from flask_mcp import sdk
+from flask_mcp.adapters.host import environ_key
 from flask_mcp.call.invocation import Outcome
 from flask_mcp.call.requester import StandIns
+from flask_mcp.definitions.catalog import Catalog
 from flask_mcp.definitions.operations import Kind
 from flask_mcp.definitions.values.encoding import decode, encode
 from flask_mcp.transport.endpoint import STAND_INS
@@ -75,11 +77,18 @@ class TestClient:
     __test__ = False
 
     def __init__(
-        self, app: Flask, url: str, stand_ins: StandIns, token: str | None, answer: Answerer | None
+        self,
+        app: Flask,
+        url: str,
+        catalog: Catalog,
+        stand_ins: StandIns,
+        token: str | None,
+        answer: Answerer | None,
     ) -> None:
         from flask.testing import EnvironBuilder  # It brings pdb along, which no worker needs.
 
         self._app = app
+        self._catalog = catalog
         self._answer = answer
         headers = {"Accept": "application/json, text/event-stream"}
         headers |= {"Authorization": f"Bearer {token}"} if token else {}
@@ -171,6 +180,8 @@ class TestClient:
             "HTTP_MCP_METHOD": method,
             "HTTP_MCP_NAME": sdk.encode_header_value(params.get("name") or params.get("uri", "")),
         }
+        if method == "tools/call":
+            environ |= self._mirrored(params["name"], body)
         chunks, status, headers = run_wsgi_app(self._app, environ, buffered=True)
         answer, kind = b"".join(chunks), headers.get("Content-Type", "")
         if kind.startswith("text/event-stream"):
@@ -178,6 +189,15 @@ class TestClient:
         if b'"jsonrpc"' not in answer[:20]:
             raise RuntimeError(f"The app answered {status} in place of the MCP endpoint.")
         return [decode(answer)]
+
+    def _mirrored(self, name: str, body: bytes) -> dict[str, str]:
+        """The arguments that `x-mcp-header` wants in the headers too, as an environ has them."""
+        tool = self._catalog.by_kind["tool"].get(name)
+        if tool is None or not tool.has_header_parameters:
+            return {}
+        wanted = sdk.x_mcp_header_map(tool.arguments.schema)
+        headers = sdk.mcp_param_headers(wanted, decode(body)["params"]["arguments"])
+        return {environ_key(key): value for key, value in headers.items()}
 
 
 def _absolute(app: Flask, url: str) -> str:

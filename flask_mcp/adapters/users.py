@@ -50,13 +50,22 @@ def load(
     plain: User | None,
 ) -> Any:
     """`None` for a user who is gone or deactivated, or whose Flask-Login id has changed."""
-    user = find(app, server, user_id, tenant, login_id, plain)
+    user = _find(app, server, user_id, tenant, login_id, plain)
     if not says(user, "is_active") or login_id_of(user) != login_id:
         return None
     return user if Caller(user).identity == (tenant, user_id) else None
 
 
-def find(
+def named(
+    app: Flask, server: ServerDefinition, user_id: str, tenant: str, scopes: frozenset[str]
+) -> Any:
+    """The user that a shell command means, or `None`."""
+    plain = User(user_id, tenant or None, scopes) if login_manager(app) is None else None
+    user = _find(app, server, user_id, tenant, user_id, plain)
+    return user if says(user, "is_active") and tenant in ("", Caller(user).tenant) else None
+
+
+def _find(
     app: Flask,
     server: ServerDefinition,
     user_id: str,
@@ -85,9 +94,14 @@ def login_id_of(user: Any) -> str | None:
     return str(user.get_id()) if hasattr(user, "get_id") else None
 
 
+def login_manager(app: Flask) -> Any:
+    """Flask-Login's, or `None`."""
+    return getattr(app, "login_manager", None)
+
+
 def _own_scopes(user: Any) -> frozenset[str]:
     return scope_set(getattr(user, "scopes", None))
 
 
 def _login_loader(app: Flask) -> Any:
-    return getattr(getattr(app, "login_manager", None), "user_callback", None)
+    return getattr(login_manager(app), "user_callback", None)

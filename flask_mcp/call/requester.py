@@ -1,7 +1,7 @@
 """Who sent a request, as the host app knows them."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -18,7 +18,8 @@ from flask_mcp.services.redaction import MIN_LENGTH_IN_RESULTS, Redactor
 class StandIns:
     """What the test client and the CLI put in place of the outside world."""
 
-    caller: Caller | None = None
+    load_caller: Callable[[], Caller] | None = None
+    """Is called in each request, in place of the token loader."""
     secrets: Mapping[str, str | None] | None = None
     transport: httpx2.BaseTransport | None = None
     origin: str = "test"

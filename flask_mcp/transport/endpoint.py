@@ -12,7 +12,7 @@ from flask_mcp import sdk
 from flask_mcp.call import access
 from flask_mcp.call.asking import InputNeeded
 from flask_mcp.call.invocation import Outcome
-from flask_mcp.call.requester import NO_STAND_INS, Requester
+from flask_mcp.call.requester import NO_STAND_INS, Requester, StandIns
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.definitions.errors import InsufficientScope, ToolError, Unauthorized
 from flask_mcp.definitions.operations import Operation
@@ -95,11 +95,13 @@ class Endpoint:
         """Run the token loader, whose first query already has the tool's isolation level."""
         if visit.stays and (level := self._isolation_for(message)):
             visit.choose_isolation(level)
-        caller: Caller | None = request.environ.get(STAND_INS, NO_STAND_INS).caller
-        if caller is None and visit.stays and self.auth.has_users and _may_be_slow(message):
+        stand_ins: StandIns = request.environ.get(STAND_INS, NO_STAND_INS)
+        if stand_ins.load_caller is not None:
+            return stand_ins.load_caller()
+        if visit.stays and self.auth.has_users and _may_be_slow(message):
             hint = hash(request.environ.get("HTTP_AUTHORIZATION"))
             return visit.load_in_turn(hint, partial(self.auth.caller, request))
-        return caller or self.auth.caller(request)
+        return self.auth.caller(request)
 
     def _receive(self, request: Request) -> dict[str, Any] | Batch | Refusal:
         """Read the body first, or the token loader would hold a connection during a slow upload."""

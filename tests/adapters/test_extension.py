@@ -1,10 +1,14 @@
 """Setting the extension up, its commands, and its test client."""
 
 import json
+from typing import Annotated
 
 import pytest
 from flask import Blueprint, Flask, Response, g, request
+from flask_login import LoginManager, UserMixin
+from flask_sqlalchemy import SQLAlchemy
 from mcp import MCPError
+from pydantic import Field
 
 from flask_mcp import MCP, Context, ToolError, User
 from tests.support.users import load_user
@@ -151,6 +155,55 @@ def test_call_reads_values_by_the_schema(wire):
 def test_call_exits_with_an_error(wire, words, message):
     result = wire.cli("call", *words.split())
     assert result.exit_code != 0 and message in result.output
+
+
+@pytest.mark.parametrize("loader", ["user_loader", "Flask-Login"])
+def test_call_acts_as_the_apps_own_user(loader, tmp_path):
+    app = Flask("host")
+    app.config["SQLALCHEMY_DATABASE_URI"] = f"sqlite:///{tmp_path}/app.db"
+    db, mcp = SQLAlchemy(app), MCP(app)
+    mcp.token_loader(lambda token: None)
+
+    class Member(UserMixin, db.Model):
+        id = db.Column(db.Integer, primary_key=True)
+        name = db.Column(db.String(9))
+
+    def load(id, tenant=None):
+        return db.session.get(Member, int(id))
+
+    (mcp if loader == "user_loader" else LoginManager(app)).user_loader(load)
+
+    @mcp.tool(mutating=True, scopes=["write"])
+    def rename(ctx: Context, name: str):
+        """Change your name, and give the old one."""
+        if isinstance(ctx.user, User):
+            return "a stand-in"
+        old, ctx.user.name = ctx.user.name, name
+        return old
+
+    def run(user, name):
+        words = f"mcp call rename name={name} --user {user} --scope write"
+        return app.test_cli_runner().invoke(args=words).output
+
+    with app.app_context():
+        db.create_all()
+        db.session.add(Member(id=7, name="Ann"))
+        db.session.commit()
+        engine = db.engine
+    assert run(7, "Bea").endswith("Ann\n") and run(7, "Cy").endswith("Bea\n")
+    for unknown in (8, "demo"):
+        output = run(unknown, "Di")
+        assert f"no active user '{unknown}'" in output and output.endswith("a stand-in\n")
+    engine.dispose()
+
+
+def test_the_test_client_sends_the_headers_that_a_tool_asks_for(mcp, serve):
+    @mcp.tool
+    def where(region: Annotated[str, Field(json_schema_extra={"x-mcp-header": "Region"})]):
+        """Say where."""
+        return region
+
+    assert mcp.test_client(serve(mcp).app, User(1)).call("where", region="東京").text == "東京"
 
 
 def test_the_test_client(mcp, wire):

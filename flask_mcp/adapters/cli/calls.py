@@ -2,18 +2,22 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import click
+from flask import Flask
 
-from flask_mcp.adapters import compat
+from flask_mcp.adapters import compat, users
 from flask_mcp.adapters.cli.servers import with_mount
 from flask_mcp.adapters.mount import Mount
 from flask_mcp.adapters.testing import Json, TestClient
 from flask_mcp.call.commands import Command, print_table
 from flask_mcp.call.requester import StandIns
 from flask_mcp.definitions.operations import Kind
-from flask_mcp.definitions.users import Caller, User
+from flask_mcp.definitions.server import ServerDefinition
+from flask_mcp.definitions.users import Caller, User, scope_set
 from flask_mcp.definitions.values.encoding import decode
 from flask_mcp.transport.methods import listings
 
@@ -114,9 +118,23 @@ def _client(
 ) -> TestClient:
     if (user and token) or ((tenant or scopes) and not user):
         raise click.UsageError("Pass either --token, or --user with any --tenant and --scope.")
-    caller = Caller(User(user, tenant, scopes)) if user else None
-    app = compat.app_context().app
-    return TestClient(app, mount.path, StandIns(caller, origin="cli"), token, None)
+    app, server = compat.app_context().app, mount.runtime.server
+    # It is loaded in the request, so that it belongs to the session that the tool uses.
+    load = (
+        partial(_caller, app, server, user, tenant, scope_set(" ".join(scopes))) if user else None
+    )
+    return TestClient(app, mount.path, server.catalog, StandIns(load, origin="cli"), token, None)
+
+
+def _caller(
+    app: Flask, server: ServerDefinition, id: str, tenant: str | None, scopes: frozenset[str]
+) -> Caller:
+    """The app's own user, if it can load one of that id."""
+    with suppress(LookupError, ValueError):  # It has no loader, or one that says `int(id)`.
+        if (user := users.named(app, server, id, tenant or "", scopes)) is not None:
+            return Caller(user, scopes=scopes or None)
+    click.echo(f"The app loads no active user {id!r}, so a plain User stands in.", err=True)
+    return Caller(User(id, tenant, scopes))
 
 
 def _all(mount: Mount, kind: Kind) -> list[Json]:

@@ -4,6 +4,7 @@ import secrets
 
 import click
 
+from flask_mcp.adapters import users
 from flask_mcp.adapters.cli.servers import with_mount
 from flask_mcp.adapters.mount import Mount
 from flask_mcp.adapters.oauth.authority import MAX_DAYS, Authority, when
@@ -42,7 +43,7 @@ def create(
 ) -> None:
     """Print a new personal token. It cannot be shown again."""
     authority, asked = _authority(mount), scope_set(" ".join(scopes))
-    if (user := authority.people.named(user_id, tenant, asked)) is None:
+    if (user := users.named(authority.app, mount.runtime.server, user_id, tenant, asked)) is None:
         raise LookupError(f"There is no active user {user_id!r}.")
     granted = asked or authority.scopes_for(user)
     click.echo(

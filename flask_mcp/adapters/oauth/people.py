@@ -22,7 +22,7 @@ class People:
 
     @property
     def _login_manager(self) -> Any:
-        return getattr(self._app, "login_manager", None)
+        return users.login_manager(self._app)
 
     def problems(self) -> list[str]:
         found = []
@@ -66,13 +66,6 @@ class People:
         user_id, tenant, login_id, is_plain = owner
         plain = User(user_id, tenant or None, scopes) if is_plain else None
         return users.load(self._app, self._server, user_id, tenant, login_id, plain)
-
-    def named(self, user_id: str, tenant: str, scopes: frozenset[str]) -> Any:
-        """The user that a shell command means, or `None`."""
-        plain = User(user_id, tenant or None, scopes) if self._login_manager is None else None
-        user = users.find(self._app, self._server, user_id, tenant, user_id, plain)
-        is_there = users.says(user, "is_active") and tenant in ("", Caller(user).tenant)
-        return user if is_there else None
 
 
 def name_of(user: Any) -> str:

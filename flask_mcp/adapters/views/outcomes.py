@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from flask import Flask, request
 from werkzeug.exceptions import HTTPException
 
+from flask_mcp.adapters import users
 from flask_mcp.adapters.views import forms
 from flask_mcp.adapters.views.observation import Observation
 from flask_mcp.definitions.errors import LibraryError, http_error
@@ -80,7 +81,7 @@ def _reason(error: Any) -> str | None:
 
 
 def _is_login_page(app: Flask, location: str) -> bool:
-    path, manager = urlsplit(location).path, getattr(app, "login_manager", None)
+    path, manager = urlsplit(location).path, users.login_manager(app)
     views = {manager.login_view, *manager.blueprint_login_views.values()} if manager else set()
     try:
         adapter: Any = app.create_url_adapter(request)

@@ -24,15 +24,9 @@ EXPOSED_CALLER = "flask_mcp.exposed_caller"
 
 # What is about the MCP request itself, and not about its caller.
 _NOT_PASSED_ON = (
-    *(
-        "HTTP_MCP_",
-        "HTTP_IF_",
-        "HTTP_ACCEPT_ENCODING",
-        "HTTP_CONTENT_",
-        "HTTP_COOKIE",
-        "HTTP_RANGE",
-    ),
-    *("HTTP_TRANSFER_", "HTTP_ORIGIN", "werkzeug.", "flask_mcp.", "RAW_URI", "REQUEST_URI"),
+    *("HTTP_MCP_", "HTTP_IF_", "HTTP_ACCEPT_ENCODING", "HTTP_CONTENT_", "HTTP_TRANSFER_"),
+    *("HTTP_COOKIE", "HTTP_RANGE", "HTTP_ORIGIN", "RAW_URI", "REQUEST_URI"),
+    *("werkzeug.", "flask_mcp."),
 )
 
 
@@ -96,7 +90,7 @@ class ViewCall:
     def _environ(
         self, outer: dict[str, Any], address: Address, sent: requests.Request
     ) -> dict[str, Any]:
-        environ = {"HTTP_" + k.upper().replace("-", "_"): v for k, v in sent.headers.items()}
+        environ = {host.environ_key(name): value for name, value in sent.headers.items()}
         # The caller's headers win, as a proxy may have set them.
         environ |= {k: v for k, v in outer.items() if not k.startswith(_NOT_PASSED_ON)}
         if address.host is not None:

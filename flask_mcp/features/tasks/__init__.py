@@ -183,7 +183,7 @@ class Tasks(Feature):
 
     def _owner(self, requester: Requester) -> Any:
         caller = requester.caller
-        if requester.stand_ins.caller is not None:  # It stands in for the run, so needs no loader.
+        if requester.stand_ins.load_caller:  # It stands in for the run, so needs no loader.
             caller = Caller(User(caller.user_id, caller.tenant, caller.scopes))
         return self.runtime.host.remember(self.runtime.server, caller)
 
