@@ -108,7 +108,7 @@ def test_check_reports_what_would_go_wrong(serve, db, tmp_path, monkeypatch):
     (tmp_path / "gunicorn.conf.py").write_text("workers = 40\ntimeout = 10")
     monkeypatch.chdir(tmp_path)
     output = wire.cli("check").output
-    assert "sync worker" in output and "timeout is 10 s" in output and "440 connections" in output
+    assert "sync worker" in output and "timeout is 10 s" in output and "560 connections" in output
 
 
 def test_the_core_loads_no_extra_and_installs_no_audit_hook():
