@@ -29,8 +29,9 @@ from flask_mcp.features.knowledge.passages import PASSAGE_LENGTH, split
 from flask_mcp.features.knowledge.reading import Reader
 from flask_mcp.features.knowledge.terms import terms_of
 from flask_mcp.services.egress import network
+from tests.faults.task_chaos import celery_workers, redis
 from tests.support.files import pdf, speech
-from tests.support.processes import environment, eventually, flask, gunicorn
+from tests.support.processes import environment, eventually, flask, free_port, gunicorn
 from tests.support.wire import Wire
 
 BOTH = ["knowledge:search", "knowledge:ingest"]
@@ -630,6 +631,26 @@ def test_a_file_and_a_long_text_become_searchable_with_nothing_else_running(room
         assert hit["title"] == title and query in hit["passage"].lower()
     wire.call("library__forget", document_id=hit["document_id"])
     assert titles(wire.call("library__browse").value["documents"]) == ["Lease"]
+
+
+@pytest.mark.slow
+def test_with_celery_its_workers_process_the_files(db, tmp_path):
+    port, files = free_port(), tmp_path / "files"
+    env = {"FLASK_MCP_DATABASE_URL": db.url, "BROKER": f"redis://127.0.0.1:{port}"}
+    flask(APP, "mcp", "db", "upgrade", env=env, check=True)
+    files.mkdir()
+    (files / "a.pdf").write_bytes(pdf("The tenant pays for heating."))
+    # The web worker is not told where the files are, so it could not read them.
+    with (
+        redis(port, tmp_path),
+        gunicorn(APP, "-k gevent", **env, FLASK_MCP_TIMEOUT="120") as web,
+        celery_workers("tests.apps.reading_room:celery", port, env | {"FILES": str(files)}),
+    ):
+        wire = Wire(web.url)
+        assert wire.call("library__save_file", title="A", url="https://files.example/a.pdf").value
+        eventually(lambda: db("SELECT 1 FROM flask_mcp_documents WHERE status = 'ready'"), 120)
+        (hit,) = wire.call("library__search", query="heating").value["hits"]
+        assert hit["passage"] == "The tenant pays for heating."
 
 
 @pytest.mark.slow
