@@ -7,16 +7,19 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from mcp_types import CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY
+from mcp_types.methods import SPEC_CLIENT_METHODS, SPEC_CLIENT_NOTIFICATION_METHODS
 from opentelemetry import trace
 
 from flask_mcp import sdk
 from flask_mcp.concurrency import NativeThreads
 from flask_mcp.transport.bridge.dispatch import BackChannel, Dispatch
 from flask_mcp.transport.exchange import Exchange
+from flask_mcp.transport.replies import Refusal
 
 T = TypeVar("T")
 
 _THE_KERNELS_OWN = ("initialize", "ping", "server/discover")
+_ONLY_READ = {*SPEC_CLIENT_METHODS, *SPEC_CLIENT_NOTIFICATION_METHODS} - {"tools/call"}
 
 # Apart from the threads of async tools, which a handler on one of these may be waiting for.
 _handler_threads = NativeThreads()
@@ -54,6 +57,8 @@ class Runner:
         channel: Any = BackChannel(dispatch)
         params = exchange.message.get("params")
         if not self._is_all_ours(method):
+            if self._server.get_request_handler(method) not in (None, self._trusted.get(method)):
+                _check_may_reach_a_raw_handler(exchange, method)
             return self._on_a_loop(
                 exchange, lambda kernel: kernel.on_request(channel, method, params)
             )
@@ -69,6 +74,7 @@ class Runner:
     def notify(self, dispatch: Dispatch, method: str) -> None:
         exchange = dispatch.exchange
         if self._server.get_notification_handler(method) is not None:
+            _check_may_reach_a_raw_handler(exchange, method)
             channel: Any = BackChannel(dispatch)
             self._on_a_loop(
                 exchange, lambda kernel: kernel.on_notify(channel, method, exchange.params)
@@ -124,6 +130,12 @@ class Runner:
             lambda: start(self._kernel(exchange, client, capabilities)),
             caller.identity,
         )
+
+
+def _check_may_reach_a_raw_handler(exchange: Exchange, method: str) -> None:
+    """Nothing says whether one writes, so read-only access has only the protocol's word for it."""
+    if exchange.requester.caller.read_only and method not in _ONLY_READ:
+        raise Refusal(403, "This token is for reading only.")
 
 
 def _step(coroutine: Coroutine[Any, Any, dict[str, Any]]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import mcp_types as types
 import pytest
 from flask import Flask
 from flask_login import LoginManager
@@ -15,7 +16,7 @@ from flask_mcp.services.database.transaction import Transaction
 from tests.support.oauth import ISSUER, Agent, Member, Person, add_tools, make_site
 from tests.support.tasks import TaskWire
 from tests.support.users import load_user
-from tests.support.wire import Wire
+from tests.support.wire import HANDSHAKE, Wire
 
 DAY = 24 * 3600
 on_each_database = pytest.mark.parametrize("driver", ["sqlite", "psycopg2", "psycopg"])
@@ -175,6 +176,30 @@ def test_read_only_access_is_enforced_and_survives_a_refresh(database_url):
     writer = agent.using(agent.log_in(Person(site)))
     assert "scribble" in writer.tools() and writer.send(path="/api").status == 200
     assert "scribble" not in wire.tools()
+
+
+def test_read_only_access_reaches_only_the_raw_handlers_of_methods_that_read(site):
+    reached, server = [], site.mcp.sdk_server
+
+    async def handle(context, params):
+        reached.append(context.method)
+        return {"content": [], "prompts": []}
+
+    for method in ("acme/purge", "tools/call", "prompts/list"):
+        server.add_request_handler(method, types.RequestParams, handle)
+    for method in ("acme/purged", "notifications/initialized"):
+        server.add_notification_handler(method, types.NotificationParams, handle)
+
+    def try_all(choices):
+        wire = Wire(site, HANDSHAKE, Agent(site).log_in(Person(site), choices)["access_token"])
+        asked = [wire.request("acme/purge"), wire.call("look"), wire.request("prompts/list")]
+        told = [wire.send({"method": m}) for m in ("acme/purged", "notifications/initialized")]
+        assert wire.request("acme/unknown").json["error"]["code"] == types.METHOD_NOT_FOUND
+        return [each.status for each in (*asked, *told)]
+
+    assert try_all({"read_only": "on"}) == [403, 403, 200, 403, 202]
+    assert reached == ["prompts/list", "notifications/initialized"]
+    assert try_all({}) == [200, 200, 200, 202, 202] and len(reached) == 7
 
 
 def test_read_only_access_cannot_steer_a_task_that_writes(site):
