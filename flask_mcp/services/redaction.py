@@ -12,6 +12,7 @@ MIN_LENGTH_IN_RESULTS = 8
 """A shorter secret, such as `1234`, is too likely to be part of real data."""
 
 _UNCHANGED_BY_ESCAPING = re.compile(r"[A-Za-z0-9]+")
+_OF_A_CONTAINER = {"items", "prefixItems", "properties", "additionalProperties"}
 _SHORT_ESCAPES = {"\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
 
 
@@ -112,10 +113,12 @@ def without_secret_fields(value: Any, schema: Any, root: Any = None) -> Any:
             name: without_secret_fields(item, {"anyOf": [_field(o, name) for o in options]}, root)
             for name, item in value.items()
         }
-    items = {"anyOf": [each["items"] for each in options if "items" in each]}
     if isinstance(value, list):
-        return [without_secret_fields(item, items, root) for item in value]
-    if isinstance(value, str) and (items["anyOf"] or any("properties" in o for o in options)):
+        return [
+            without_secret_fields(item, {"anyOf": [_item(o, place) for o in options]}, root)
+            for place, item in enumerate(value)
+        ]
+    if isinstance(value, str) and any(each.keys() & _OF_A_CONTAINER for each in options):
         with suppress(ValueError):  # Some clients send an object or a list as its JSON.
             if isinstance(inner := decode(value), dict | list):
                 return without_secret_fields(inner, schema, root)
@@ -124,6 +127,11 @@ def without_secret_fields(value: Any, schema: Any, root: Any = None) -> Any:
 
 def _field(schema: dict[str, Any], name: str) -> Any:
     return schema.get("properties", {}).get(name, schema.get("additionalProperties"))
+
+
+def _item(schema: dict[str, Any], place: int) -> Any:
+    of_a_tuple = schema.get("prefixItems", ())
+    return of_a_tuple[place] if place < len(of_a_tuple) else schema.get("items")
 
 
 def _alternatives(schema: Any, root: dict[str, Any]) -> Iterator[dict[str, Any]]:

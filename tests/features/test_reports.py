@@ -160,6 +160,17 @@ def test_arguments_are_kept_only_when_asked_and_without_secrets(mcp, wire, calls
     assert [call.arguments for call in calls] == expected
 
 
+def test_a_secret_in_a_tuple_or_a_dict_is_not_kept(mcp, wire, calls):
+    @mcp.tool(log_arguments=True)
+    def log_in(login: tuple[str, SecretStr], keys: dict[str, SecretStr]) -> None:
+        """Log in."""
+
+    wire.call("log_in", login=["ann", "private"], keys={"a": "private"})
+    wire.call("log_in", login='["ann", "private"]', keys='{"a": "private"}')
+    hidden = {"login": ["ann", "[redacted]"], "keys": {"a": "[redacted]"}}
+    assert [call.arguments for call in calls] == [hidden] * 2
+
+
 def test_hooks_get_the_validated_arguments(mcp, wire):
     seen = []
 
