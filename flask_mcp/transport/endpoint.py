@@ -14,7 +14,7 @@ from flask_mcp.call.asking import InputNeeded
 from flask_mcp.call.invocation import Outcome
 from flask_mcp.call.requester import NO_STAND_INS, Requester, StandIns
 from flask_mcp.call.runtime import Runtime
-from flask_mcp.definitions.errors import InsufficientScope, ToolError, Unauthorized
+from flask_mcp.definitions.errors import InsufficientScope, ToolError, Unauthorized, envelope
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.users import ANONYMOUS, Caller
 from flask_mcp.definitions.values.encoding import decode
@@ -226,7 +226,7 @@ class Endpoint:
             held = () if exchange.is_modern else exchange.requester.caller.scopes
             refusal = self.auth.forbidden(exchange.request, error, held)
         elif isinstance(error, ConversationLost):
-            refusal = Refusal(404, error.message)
+            refusal = Refusal(404, error.message, data=envelope(error))  # A stream has no status.
         else:
             self._report_crash(exchange, error)
             status = 503 if exchange.method is None else 200

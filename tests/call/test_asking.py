@@ -177,6 +177,40 @@ def test_where_asking_cannot_work_it_fails_at_once(mcp, serve, db, era):
         assert cause in serve(mcp, **settings).connect().call("ask").error["message"]
 
 
+@pytest.mark.parametrize("era", [HANDSHAKE])
+def test_a_session_that_no_longer_opens_is_ended_only_where_it_is_needed(mcp, wire, db, era):
+    mcp.tool(lambda: "plain", name="plain", description="T.")
+    mcp.tool(lambda: "done", name="job", description="T.", task=True)
+    wire.connect().app.secret_key = "a new key"
+    assert wire.call("plain").value == "plain"
+    for tool in ("purge", "streamed", "job"):
+        answer = wire.call(tool)
+        assert answer.status == 404 and "Start a new one" in answer.json["error"]["message"]
+    assert wire.send({"id": "an old question", "result": accept(sure=True)}).status == 404
+    assert len(db("SELECT * FROM things")) == 3 and db("SELECT * FROM flask_mcp_tasks") == []
+    assert converse(wire, "purge", lambda request: accept(sure=True)).value == "True"
+
+
+@pytest.mark.parametrize("era", [HANDSHAKE])
+@pytest.mark.parametrize("first", ["commit", "event"])
+def test_when_it_is_too_late_for_a_404_the_call_says_that_its_session_expired(
+    mcp, wire, db, era, first
+):
+    @mcp.tool(mutating=True, atomic=False, stream=True)
+    def late(ctx: Context):
+        """Ask late."""
+        ctx.db.execute("DELETE FROM things")
+        ctx.db.commit() if first == "commit" else ctx.progress(1)
+        ctx.elicit("Sure?", Sure)
+
+    wire.connect().app.secret_key = "a new key"
+    answer = wire.call("late")
+    error = answer.error if first == "commit" else answer.json["error"]["data"]
+    assert answer.status == 200
+    assert (error["code"], "committed" in error) == ("SESSION_EXPIRED", first == "commit")
+    assert len(db("SELECT * FROM things")) == (0 if first == "commit" else 3)
+
+
 def test_the_test_client_answers_questions(mcp, wire):
     client = mcp.test_client(wire.app, User(1), answer=lambda request: accept(sure=True))
     assert client.call("purge").text == "True"
