@@ -17,6 +17,7 @@ from pydantic import BaseModel
 
 from flask_mcp import MCP, Context, ToolError, User
 from flask_mcp.features.tasks.attempts import IN_A_TASK, MAX_TRIES
+from flask_mcp.services.database.loan import Loan
 from flask_mcp.signals import call_finished
 from tests.support.processes import ROOT, eventually
 from tests.support.tasks import TaskWire
@@ -208,6 +209,50 @@ def test_an_attempt_whose_lease_has_passed_to_another_keeps_nothing(start, store
     assert (wire.text(id), things(store)) == ("ann 1.0", ["a"])
 
 
+def test_large_counts_are_shown_in_full(mcp, start, gate):
+    @mcp.tool(task=True)
+    def count(ctx: Context) -> None:
+        """Count."""
+        ctx.progress(1_234_567, 2_000_000.5), gate.wait(30)
+
+    wire = start().tasks
+    task = wire.when(id := wire.start("count"), lambda task: "statusMessage" in task)
+    gate.set(), wire.at_rest(id)
+    assert task["statusMessage"] == "1234567 of 2000000.5"
+
+
+@on_both
+def test_the_command_lists_tasks_by_owner_and_status_with_their_progress(start, gate):
+    server = start()
+    server.tasks.at_rest(done := server.tasks.start("add", name="a"))
+    other = TaskWire(server.app, "7@acme")
+    other.when(busy := other.start("add", name="b", then="wait"), lambda t: "statusMessage" in t)
+
+    def listed(*options):
+        lines = server.cli("tasks", "--json", *options).output.splitlines()
+        return [(row["id"], row["progress"]) for row in map(json.loads, lines)]
+
+    assert listed() == [(busy, "Adding (1 of 2)"), (done, None)]
+    assert listed("--user", "7") == listed("--tenant", "acme") == listed("-n", "1") == listed()[:1]
+    assert listed("--status", "completed") == [(done, None)]
+    assert "has ended already" in server.cli("tasks", "cancel", done).output
+    gate.set(), other.at_rest(busy)
+
+
+def test_a_plain_view_does_no_work_for_tasks(start, monkeypatch):
+    app, borrowers, take = start().app, [], Loan.take
+    app.add_url_rule("/", "page", lambda: "a page")
+
+    def watched(loan, source):
+        borrowers.append(threading.current_thread())
+        return take(loan, source)
+
+    monkeypatch.setattr(Loan, "take", watched)
+    assert {app.test_client().get("/").text for _ in range(20)} == {"a page"}
+    eventually(lambda: borrowers)  # The first page has started the patrol.
+    assert threading.current_thread() not in borrowers
+
+
 def test_a_task_is_taken_up_a_few_times_at_most(start, store):
     id = start(task_workers=0).tasks.start("add", name="a")
     store("UPDATE flask_mcp_tasks SET tries = %s", MAX_TRIES)
@@ -328,6 +373,19 @@ def test_the_user_is_authorised_again(legacy, db, change, code):
     assert (json.loads(legacy.run())["code"], things(db)) == (code, ["acme", "other"])
 
 
+def test_the_hooks_see_the_query_string_without_its_credentials(mcp, start):
+    @mcp.tool(task=True)
+    def whose() -> str:
+        """Say what the hook saw."""
+        return json.dumps(g.query)
+
+    app = start().app
+    app.before_request(lambda: setattr(g, "query", list(request.args.items(multi=True))))
+    wire = TaskWire(app)
+    wire.path += "?shop=caf%C3%A9+x&api_key=private&t=token-of-ann&shop=&%70assword=private"
+    assert json.loads(wire.text(wire.start("whose"))) == [["shop", "café x"], ["shop", ""]]
+
+
 def test_a_user_loader_comes_first_and_a_user_that_none_can_load_is_refused(mcp, start, log):
     server = start()
     mcp.token_loader(lambda token: SimpleNamespace(id=7))
@@ -369,10 +427,10 @@ def test_what_version_1_of_the_tasks_stored_still_runs(mcp, serve, tmp_path):
 
 
 @on_both
-@pytest.mark.parametrize("atomic", [True, False])
-def test_a_confirmation_that_is_sent_twice_counts_once(mcp, serve, store, atomic):
-    @mcp.tool(mutating=True, atomic=atomic)
-    def purge(ctx: Context) -> str:
+@pytest.mark.parametrize("options", [{}, {"atomic": False}, {"idempotency_key": "key"}], ids=str)
+def test_a_confirmation_that_is_sent_twice_counts_once(mcp, serve, store, options):
+    @mcp.tool(mutating=True, **options)
+    def purge(ctx: Context, key: str = "") -> str:
         """Ask, then write."""
         ctx.elicit("Sure?", Sure, "sure")
         ctx.db.execute(f"INSERT INTO things VALUES ('{time.time_ns()}')"), ctx.db.commit()
@@ -386,6 +444,22 @@ def test_a_confirmation_that_is_sent_twice_counts_once(mcp, serve, store, atomic
         )
         assert first.value == again.value and "flask-mcp/replayed" in again.result["_meta"]
         assert len(things(store)) == rounds
+
+
+def test_a_confirmation_before_a_task_that_is_sent_twice_makes_one_task(mcp, start, store):
+    def confirm(ctx):
+        return str(ctx.elicit("Sure?", Sure, "sure").sure)
+
+    @mcp.tool(task=True, mutating=True, before_task=confirm)
+    def purge(ctx: Context) -> str:
+        """Ask, and be answered already."""
+        return confirm(ctx)
+
+    wire = start().tasks
+    state = {"name": "purge", "requestState": wire.call("purge").result["requestState"]}
+    state["inputResponses"] = {"sure": YES}
+    (id,) = {wire.request("tools/call", state).result["taskId"] for _ in "12"}
+    assert (wire.text(id), store.value("SELECT count(*) FROM flask_mcp_tasks")) == ("True", 1)
 
 
 def test_a_decimal_keeps_its_digits_and_a_large_result_arrives_whole(mcp, start):

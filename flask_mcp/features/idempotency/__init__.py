@@ -30,7 +30,7 @@ class Idempotency(Feature):
             return partial(self._once, step, argument)
         if operation.read_only or operation.phase == "task":
             return step
-        return lambda call: self._confirmed(step, call) if call.invocation.answers else step(call)
+        return partial(self._confirmed, step)
 
     def prune(self, db: Transaction) -> int:
         return records.prune(db)
@@ -42,7 +42,7 @@ class Idempotency(Feature):
         by_alias = {operation.aliases.get(name, name): value for name, value in sent.items()}
         arguments = dict(as_sent) if by_alias == sent else operation.arguments.mended(by_alias)
         if arguments.get(argument) in (None, ""):
-            return step(call)
+            return step(call) if operation.read_only else self._confirmed(step, call)
         if call.invocation.user_id is None:
             _refuse_if_guessable(argument, arguments[argument])
         arguments[argument] = _one_spelling(arguments[argument])
@@ -63,7 +63,7 @@ class Idempotency(Feature):
     def _confirmed(self, step: Step, call: Call) -> bytes:
         """A 2026 client carries the state of a call itself, and so can send one "yes" twice."""
         params = call.invocation.params
-        if not params.get("requestState") or not self._has_tables():
+        if not (call.invocation.answers and params.get("requestState") and self._has_tables()):
             return step(call)
         db = call.work.at_home
         key = self._key(call, [params["requestState"], params.get("inputResponses")])

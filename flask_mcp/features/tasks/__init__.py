@@ -88,8 +88,12 @@ class Tasks(Feature):
     def find(self, board: Board, id: str, owner: tuple[str, str] | None) -> Task | None:
         is_an_id = id.isascii() and id.isalnum()  # It may become the name of a file.
         task = board.find(id, owner) if is_an_id else None
-        if task is not None and task.status == "working" and self._notes is not None:
-            task.progress = self._notes.read(id, "progress") or task.progress
+        return task and self.with_progress(task)
+
+    def with_progress(self, task: Task) -> Task:
+        """On SQLite, a running task cannot put its progress in the table."""
+        if task.status == "working" and self._notes is not None:
+            task.progress = self._notes.read(task.id, "progress") or task.progress
         return task
 
     def find_for(self, board: Board, id: str, caller: Caller) -> Task | None:

@@ -88,7 +88,7 @@ class Task:
         if self.status != "working" or not self.progress:
             return None
         done, total, message = decode(self.progress)
-        count = f"{done or 0:g}" + ("" if total is None else f" of {total:g}")
+        count = _number(done or 0) + ("" if total is None else f" of {_number(total)}")
         return f"{message} ({count})" if message else count
 
     @property
@@ -328,6 +328,11 @@ def _queueing(id: str, attempt: int | None = None) -> Statement:
 
 def _dropping_leases(ids: Collection[str]) -> Statement:
     return f"DELETE FROM flask_mcp_task_leases WHERE id IN ({_marks(ids)})", [*ids]
+
+
+def _number(value: float) -> str:
+    """Short, but a count of millions keeps its digits."""
+    return f"{value:g}" if abs(value) < 100_000 else f"{round(value, 1):.15g}"
 
 
 def _marks(values: Collection[object]) -> str:

@@ -40,8 +40,9 @@ def list_(
     """List the tasks that have not expired, newest first."""
     wanted = {"user_id = %s": user, "tenant = %s": tenant, "status = %s": status}
     given = {condition: value for condition, value in wanted.items() if value is not None}
-    found = _feature(runtime).board.list(" AND ".join(["1 = 1", *given]), [*given.values()], limit)
-    rows = [_fields(task) for task in found]
+    feature = _feature(runtime)
+    found = feature.board.list(" AND ".join(["1 = 1", *given]), [*given.values()], limit)
+    rows = [_fields(feature.with_progress(task)) for task in found]
     for row in rows if as_json else ():
         click.echo(json.dumps(row))
     if not as_json:

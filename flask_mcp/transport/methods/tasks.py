@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from typing import Any
+from urllib.parse import unquote_plus
 
 from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, MISSING_REQUIRED_CLIENT_CAPABILITY
 
@@ -39,14 +40,23 @@ def require(exchange: Exchange) -> None:
 
 def note_the_request(exchange: Exchange) -> None:
     """Leave for the task what its runs must know of this request."""
-    token = exchange.requester.caller.token
+    environ, token = exchange.request.environ, exchange.requester.caller.token
+
+    def is_harmless(name: str, value: str) -> bool:
+        return not (any(word in name.upper() for word in _NEVER_KEPT) or (token and token in value))
+
     http = {
         name: value
-        for name, value in exchange.request.environ.items()
+        for name, value in environ.items()
         if name.startswith(_KEPT)
-        and not (name.startswith(_NOR_THESE) or any(word in name for word in _NEVER_KEPT))
-        and not (token and token in str(value))
+        and not name.startswith(_NOR_THESE)
+        and is_harmless(name, str(value))
     }
+    http["QUERY_STRING"] = "&".join(
+        pair
+        for pair in environ.get("QUERY_STRING", "").split("&")
+        if is_harmless(unquote_plus(pair.partition("=")[0]), f"{pair} {unquote_plus(pair)}")
+    )
     can_be_asked = exchange.seals.has_key and (exchange.is_modern or exchange.accepts.stream)
     capabilities = exchange.capabilities() if can_be_asked or is_spoken(exchange) else None
     exchange.requester.notes[Tasks] = {"http": http, "capabilities": capabilities}
