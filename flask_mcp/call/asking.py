@@ -19,6 +19,7 @@ from flask_mcp.definitions.schemas import json_schemas
 from flask_mcp.definitions.schemas.arguments import invalid, problems_in
 from flask_mcp.definitions.schemas.core_schemas import adapter_for
 from flask_mcp.definitions.values.encoding import decode, digest, encode
+from flask_mcp.services.redaction import Redactor
 
 Form = type[BaseModel] | dict[str, Any]
 
@@ -54,6 +55,11 @@ class Question:
     @property
     def fingerprint(self) -> str:
         return digest(decode(encode(self.request)))[:32]
+
+    def shown(self, redactor: Redactor) -> dict[str, Any]:
+        """The request as a client may see it."""
+        request: dict[str, Any] = decode(redactor.result(encode(self.request)))
+        return request
 
     def is_answered_by(self, answer: Answer | None) -> bool:
         return answer is not None and (answer[0] == self.fingerprint if answer[0] else self.upfront)
@@ -113,6 +119,11 @@ class MissingCapability(LibraryError):
         self.capabilities = capabilities
         message = f"This call needs a client that supports {', '.join(capabilities)}."
         super().__init__(message, code="CLIENT_UNSUPPORTED")
+
+
+def cannot_ask(reason: str, code: str = "CANNOT_ASK", *, fix: str | None = None) -> LibraryError:
+    message = f"This call has to ask the client something, but {reason}."
+    return LibraryError(message, code=code, data=fix or reason)
 
 
 def check_supports(request: dict[str, Any], capabilities: Mapping[str, Any]) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from flask_mcp import sdk
+from flask_mcp.call.logs import on_one_line
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.definitions.errors import ToolError
 from flask_mcp.services.database import failures, sources
@@ -60,13 +61,9 @@ def with_database(command: Command) -> Command:
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Columns as wide as their text. On a terminal, the last is cut to fit."""
-    cells = [[" ".join(_printable(cell).split()) for cell in row] for row in (headings, *rows)]
+    cells = [[on_one_line(cell) for cell in row] for row in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)][:-1]
     room = shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths)
     for *first, last in cells:
         last = textwrap.shorten(last, max(room, 30), placeholder="...") if os.isatty(1) else last
         click.echo("  ".join([*map(str.ljust, first, widths), last]).rstrip())
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)

@@ -43,7 +43,7 @@ class Feature:
         """Called in each worker process, in its first real request."""
 
     def has_background_work(self) -> bool:
-        return type(self).background_work is not Feature.background_work and bool(self.tables())
+        return False
 
     def background_work(self) -> bool:
         """Do one piece of pending work, in an app context. Says whether there may be more."""

@@ -98,6 +98,11 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def on_one_line(text: str) -> str:
+    """With a single space for each run of white space and control characters."""
+    return " ".join("".join(each if each.isprintable() else " " for each in text).split())
+
+
 def provide_output(is_debugging: bool) -> None:
     """JSON lines for a log collector, or text if a person is likely to read them."""
     if not library_logger.hasHandlers():

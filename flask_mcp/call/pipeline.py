@@ -1,7 +1,7 @@
 """The way of every call, whichever interface it came through."""
 
 from flask_mcp.call import failures
-from flask_mcp.call.asking import InputNeeded
+from flask_mcp.call.asking import InputNeeded, cannot_ask
 from flask_mcp.call.context import Context, active_context
 from flask_mcp.call.feature import Step
 from flask_mcp.call.function import run_the_function
@@ -9,7 +9,7 @@ from flask_mcp.call.invocation import Client, Invocation, Outcome
 from flask_mcp.call.requester import Requester
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.call.state import Call
-from flask_mcp.definitions.errors import LibraryError, Unwind, after_a_commit
+from flask_mcp.definitions.errors import Unwind, after_a_commit
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.services.database.work import active_work
 
@@ -50,8 +50,7 @@ def _without_a_result(raised: Exception | Unwind, call: Call) -> Outcome:
     if isinstance(raised, InputNeeded):
         if not has_kept_writes:
             return Outcome("input_required", questions=raised.with_traceback(None))
-        message = "This call has to ask the client something, but it cannot be run again."
-        raised = LibraryError(message, code="CANNOT_ASK", data="Ask before the first commit().")
+        raised = cannot_ask("it cannot be run again", fix="Ask before the first commit().")
     if isinstance(raised, Unwind):
         return Outcome("cancelled")
     error = failures.explain(raised, call)

@@ -4,12 +4,10 @@ from flask_mcp.call.feature import Feature, Step
 from flask_mcp.call.state import Call
 from flask_mcp.definitions.errors import LibraryError
 from flask_mcp.definitions.operations import Operation
+from flask_mcp.definitions.values.encoding import as_on_a_stream
 
 # The official Python client drops an event of over 1 MiB. The rest is for the JSON-RPC envelope.
 MAX_ON_A_STREAM = 1024 * 1024 - 8192
-
-_ESCAPED_ON_A_STREAM = [each.encode() for each in "\x85\u2028\u2029"]
-_ESCAPE_SIZE = len(r"\u2028")
 
 
 class ResultSize(Feature):
@@ -23,7 +21,7 @@ class ResultSize(Feature):
             result = step(call)
             # A tool's own limit holds on a stream too, as its clients may be ones that take more.
             if call.client.is_on_a_stream and not own_limit:
-                _check(_size_on_a_stream(result), min(limit, MAX_ON_A_STREAM))
+                _check(len(as_on_a_stream(result)), min(limit, MAX_ON_A_STREAM))
             else:
                 _check(len(result), limit)
             return result
@@ -39,8 +37,3 @@ def _check(size: int, limit: int) -> None:
             code="RESULT_TOO_LARGE",
             details={"size": size, "limit": limit},
         )
-
-
-def _size_on_a_stream(result: bytes) -> int:
-    growth = (result.count(raw) * (_ESCAPE_SIZE - len(raw)) for raw in _ESCAPED_ON_A_STREAM)
-    return len(result) + sum(growth)

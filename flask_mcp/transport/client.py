@@ -8,9 +8,9 @@ from typing import Any, get_args
 from mcp_types import LoggingLevel
 
 from flask_mcp import sdk
-from flask_mcp.call.asking import check_supports
+from flask_mcp.call.asking import cannot_ask, check_supports
 from flask_mcp.call.invocation import Answer
-from flask_mcp.definitions.errors import LibraryError, timed_out
+from flask_mcp.definitions.errors import timed_out
 from flask_mcp.services.deadline import Cancellation
 from flask_mcp.transport import replies
 from flask_mcp.transport.channel import Channel
@@ -66,8 +66,7 @@ class HTTPClient:
 
     def check_can_ask(self, request: dict[str, Any]) -> None:
         if obstacle := self._obstacle_to_asking():
-            message = f"This call has to ask the client something, but {obstacle}."
-            raise LibraryError(message, code="CANNOT_ASK", data=obstacle)
+            raise cannot_ask(obstacle)
         check_supports(request, self._exchange.capabilities())
 
     def _obstacle_to_asking(self) -> str | None:

@@ -15,7 +15,7 @@ from flask_mcp.call.invocation import Outcome
 from flask_mcp.call.requester import NO_STAND_INS, Requester, StandIns
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.definitions.errors import InsufficientScope, ToolError, Unauthorized, envelope
-from flask_mcp.definitions.operations import Operation
+from flask_mcp.definitions.operations import METHODS, Operation
 from flask_mcp.definitions.users import ANONYMOUS, Caller
 from flask_mcp.definitions.values.encoding import decode
 from flask_mcp.services.database.orms import Visit
@@ -34,7 +34,7 @@ from flask_mcp.transport.replies import Events, Refusal, Reply
 STAND_INS = "flask_mcp.stand_ins"
 """The environ key of the test client's and the CLI's `StandIns`. No HTTP header can set it."""
 
-_RUN_A_FUNCTION = ("tools/call", "resources/read", "prompts/get", "completion/complete")
+_RUN_A_FUNCTION = tuple(METHODS.values())
 
 _UWSGI_WITHOUT_THREADS = (
     "uWSGI runs without threads, so a stream holds its whole process. Set --threads, which also "

@@ -108,9 +108,7 @@ class Exchange:
         kept["revision"] = (
             asked if asked in HANDSHAKE_PROTOCOL_VERSIONS else LATEST_HANDSHAKE_VERSION
         )
-        return self.seals.seal(
-            kept, ["session", *self.requester.caller.identity], _CONVERSATION_LIFETIME
-        )
+        return self.seals.seal(kept, self._this_user(), _CONVERSATION_LIFETIME)
 
     def capabilities(self) -> dict[str, Any]:
         if self.is_modern:
@@ -132,9 +130,12 @@ class Exchange:
         return revision
 
     def _declared(self) -> dict[str, Any] | None:
-        bound_to = ["session", *self.requester.caller.identity]
-        declared: dict[str, Any] | None = self.seals.open(self.conversation_id or "", bound_to)
+        sealed = self.conversation_id or ""
+        declared: dict[str, Any] | None = self.seals.open(sealed, self._this_user())
         return declared
+
+    def _this_user(self) -> list[str]:
+        return ["session", *self.requester.caller.identity]
 
     def invocation(
         self, kind: Kind, name: str, arguments: dict[str, Any], answers: Mapping[str, Answer]

@@ -12,10 +12,10 @@ from typing import Any
 from mcp_types import INVALID_PARAMS
 
 from flask_mcp import sdk
-from flask_mcp.call.asking import InputNeeded, Question
+from flask_mcp.call.asking import InputNeeded, cannot_ask
 from flask_mcp.call.invocation import Answer
-from flask_mcp.definitions.errors import Cancelled, LibraryError
-from flask_mcp.definitions.values.encoding import decode, encode
+from flask_mcp.definitions.errors import Cancelled
+from flask_mcp.definitions.values.encoding import encode
 from flask_mcp.transport import replies
 from flask_mcp.transport.channel import Channel
 from flask_mcp.transport.client import HTTPClient
@@ -26,11 +26,11 @@ Params = dict[str, Any]
 
 def input_required(exchange: Exchange, needed: InputNeeded) -> Params:
     asked = {key: question.fingerprint for key, question in needed.questions.items()}
-    state = [asked, needed.answers]
+    state, redactor = [asked, needed.answers], exchange.requester.redactor
     seconds = exchange.runtime.settings.answer_timeout
     return {
         "resultType": "input_required",
-        "inputRequests": {key: _shown(exchange, each) for key, each in needed.questions.items()},
+        "inputRequests": {key: each.shown(redactor) for key, each in needed.questions.items()},
         "requestState": exchange.seals.seal(state, _this_call(exchange), seconds),
     }
 
@@ -68,19 +68,19 @@ def ask_on_stream(
         client.cancellation.on_request(inbox.close)
     with mailbox.receiving(topic, lambda message: inbox.put(message, 0)):
         if not mailbox.is_working():
-            raise _failure("the mailbox is not available. Run `flask mcp db upgrade`", "CANNOT_ASK")
+            raise cannot_ask("the mailbox is not available. Run `flask mcp db upgrade`")
         for id, key in list(waiting.items()):
-            request = {"jsonrpc": "2.0", "id": id, **_shown(exchange, needed.questions[key])}
-            yield replies.frame(encode(request))
+            request = needed.questions[key].shown(exchange.requester.redactor)
+            yield replies.frame(encode({"jsonrpc": "2.0", "id": id, **request}))
         while waiting:
             if (left := gives_up_at - monotonic()) <= 0:
-                raise _failure("no answer came in time", "NO_ANSWER")
+                raise cannot_ask("no answer came in time", "NO_ANSWER")
             messages = inbox.take(min(left, settings.heartbeat))
             if inbox.is_closed:
                 raise Cancelled
             for message in (each for each in messages if each["id"] in waiting):
                 if not isinstance(message.get("result"), dict):
-                    raise _failure("the client answered with an error", "NO_ANSWER")
+                    raise cannot_ask("the client answered with an error", "NO_ANSWER")
                 key = waiting.pop(message["id"])
                 answers[key] = (needed.questions[key].fingerprint, message["result"])
             if not messages:
@@ -100,11 +100,6 @@ def forward_answer(exchange: Exchange) -> None:
         mailbox.post(topic, exchange.message)
 
 
-def _shown(exchange: Exchange, question: Question) -> Params:
-    request: Params = decode(exchange.requester.redactor.result(encode(question.request)))
-    return request
-
-
 def _this_call(exchange: Exchange) -> list[Any]:
     params = exchange.params
     target = params.get("uri" if exchange.method == "resources/read" else "name")
@@ -119,9 +114,3 @@ def _this_call(exchange: Exchange) -> list[Any]:
 
 def _this_conversation(exchange: Exchange) -> list[Any]:
     return ["question", exchange.topic()]
-
-
-def _failure(reason: str, code: str) -> LibraryError:
-    return LibraryError(
-        f"This call has to ask the client something, but {reason}.", code=code, data=reason
-    )

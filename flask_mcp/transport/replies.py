@@ -7,7 +7,7 @@ from typing import Any
 from mcp_types import INVALID_REQUEST
 
 from flask_mcp.definitions.metadata import join_meta
-from flask_mcp.definitions.values.encoding import encode
+from flask_mcp.definitions.values.encoding import as_on_a_stream, encode
 
 HEARTBEAT = b": alive\n\n"
 
@@ -19,9 +19,6 @@ STREAM_HEADERS: Headers = (
     ("Cache-Control", "no-cache, no-transform"),
     ("X-Accel-Buffering", "no"),  # or nginx holds the events back
 )
-
-# JSON may hold these raw, but some SSE readers end a line at them.
-_LINE_BREAKS = [(each.encode(), b"\\u%04x" % ord(each)) for each in "\x85\u2028\u2029"]
 
 
 @dataclass(slots=True)
@@ -98,7 +95,4 @@ def notification(method: str, params: dict[str, Any]) -> bytes:
 
 
 def frame(message: bytes) -> bytes:
-    if not message.isascii():
-        for raw, escaped in _LINE_BREAKS:
-            message = message.replace(raw, escaped)
-    return b"event: message\ndata: %b\n\n" % message
+    return b"event: message\ndata: %b\n\n" % as_on_a_stream(message)

@@ -13,6 +13,8 @@ from flask_mcp.definitions.schemas.numerals import Numeral
 from flask_mcp.definitions.values.foreign import is_used_up_by_reading, simplified
 
 decode: Callable[[bytes | str], Any] = msgspec.json.decode
+# JSON may hold these raw, but some SSE readers end a line at them.
+_LINE_BREAKS = [(each.encode(), b"\\u%04x" % ord(each)) for each in "\x85\u2028\u2029"]
 
 
 def encode(value: object) -> bytes:
@@ -76,3 +78,9 @@ def _on_the_first_attempt(value: object) -> object:
 
 
 _encoder = msgspec.json.Encoder(enc_hook=_on_the_first_attempt)
+
+
+def as_on_a_stream(document: bytes) -> bytes:
+    for raw, escaped in () if document.isascii() else _LINE_BREAKS:
+        document = document.replace(raw, escaped)
+    return document

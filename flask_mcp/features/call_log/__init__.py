@@ -35,7 +35,7 @@ class CallLog(Feature):
         self._strangers = (0, 0)  # the minute, and how many it has had
 
     def recent(self, user_id: str, tenant: str | None, limit: int) -> list[table.Row]:
-        """One user's last calls, newest first. None if the log is off."""
+        """One user's last calls, newest first. Empty if the log is off."""
         if not (self.runtime.settings.call_log and self.runtime.database.has_home):
             return []
         query = table.Query(self.runtime, user=user_id, tenant=tenant or "")

@@ -19,7 +19,7 @@ class Trail:
     """The outcome and the number of lines that a transaction of the call's own has written."""
 
     def __init__(self) -> None:
-        self._id = f"{time.time_ns():x}{secrets.token_hex(6)}"  # in order, which indexes like
+        self._id = f"{time.time_ns():x}{secrets.token_hex(6)}"  # Rising ids index faster.
         self._lines: list[dict[str, Any]] = []
         self._count = 0
 

@@ -13,14 +13,14 @@ from flask_mcp.features.knowledge import passages, postings, tables
 from flask_mcp.features.knowledge.access import Knowledge
 from flask_mcp.features.knowledge.documents import Hit, Owner
 from flask_mcp.features.knowledge.embeddings import BATCH, Embeddings
-from flask_mcp.features.knowledge.files import AnyPublicHost, Files
+from flask_mcp.features.knowledge.files import Files
 from flask_mcp.features.knowledge.filters import Filters
 from flask_mcp.features.knowledge.processing import Processor, Track
 from flask_mcp.features.knowledge.reading import Reader
 from flask_mcp.features.knowledge.search import Search
 from flask_mcp.features.knowledge.shelf import Shelf
 from flask_mcp.services.database.transaction import Transaction
-from flask_mcp.services.egress.client import Client
+from flask_mcp.services.egress.client import AnyPublicHost, Client
 
 _PASSAGES = "flask_mcp_passages p JOIN flask_mcp_documents d ON d.id = p.document_id"
 
@@ -73,7 +73,7 @@ class KnowledgeBase:
     def processor(self, transport: httpx2.BaseTransport | None = None) -> Iterator[Processor]:
         runtime, settings = self._runtime, self._runtime.settings
         limit = settings.knowledge_max_file_size
-        client = Client(runtime.http_pools, AnyPublicHost(), limit, transport)
+        client = Client(runtime.http_pools, AnyPublicHost(("http", "https")), limit, transport)
         with Reader(settings.speech_model) as reader:
             yield Processor(
                 runtime.database, self.embeddings, Files(client, reader), runtime.logger

@@ -25,16 +25,6 @@ class Outage(Exception):
     """No fault of the document's. It waits, and keeps what has been got so far."""
 
 
-class AnyPublicHost:
-    """The rules for a file, whatever its toolkit declared. The transport checks the address."""
-
-    def may_reach(self, url: httpx2.URL) -> bool:
-        return url.scheme in ("http", "https")
-
-    def is_internal(self, url: httpx2.URL) -> bool:
-        return False
-
-
 @dataclass
 class Job:
     """A pending document, as it changes on its way through `fetch`, `read` and `index`."""

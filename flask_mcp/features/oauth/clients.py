@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from flask_mcp.call.logs import on_one_line
 from flask_mcp.features.oauth import redirects
 from flask_mcp.services.database import Database
 
@@ -67,8 +68,7 @@ def read_metadata(fields: Any) -> tuple[str, tuple[str, ...]]:
 
 def plain_name(name: str) -> str:
     """One short line, without the control characters that could reorder the text around it."""
-    printable = "".join(each if each.isprintable() else " " for each in name)
-    return " ".join(printable.split())[:MAX_NAME_LENGTH]
+    return on_one_line(name)[:MAX_NAME_LENGTH]
 
 
 class Clients:

@@ -25,14 +25,6 @@ class _Unreachable(BadClient):
     pass
 
 
-class _PublicHTTPS:
-    def may_reach(self, url: httpx2.URL) -> bool:
-        return url.scheme == "https"
-
-    def is_internal(self, url: httpx2.URL) -> bool:
-        return False
-
-
 def is_address(client_id: str) -> bool:
     is_url = redirects.is_acceptable(client_id) and _WITH_A_PATH.fullmatch(client_id)
     return bool(is_url) and not _DOT_SEGMENT.search(client_id)
@@ -56,7 +48,7 @@ def refresh(
 def _fetch(url: str, pools: egress.Pools) -> httpx2.Response:
     try:
         request = httpx2.Request("GET", url, headers={"accept": "application/json"})
-        response = egress.Client(pools, _PublicHTTPS(), MAX_SIZE).send(
+        response = egress.Client(pools, egress.AnyPublicHost(), MAX_SIZE).send(
             request, time.monotonic() + FETCH_SECONDS, follow_redirects=False
         )
         return response if response.status_code in (404, 410) else response.raise_for_status()

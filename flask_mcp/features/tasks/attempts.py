@@ -4,13 +4,14 @@ from contextlib import nullcontext
 from typing import Any
 
 from flask_mcp.call import access, pipeline, records
+from flask_mcp.call.asking import InputNeeded
 from flask_mcp.call.invocation import Invocation, Outcome
 from flask_mcp.call.requester import Requester, StandIns
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.definitions.errors import INTERNAL_ERROR, LibraryError, ToolError, envelope
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.users import Caller, User
-from flask_mcp.definitions.values.encoding import decode, encode
+from flask_mcp.definitions.values.encoding import encode
 from flask_mcp.features.tasks.board import Board, Claim, Task
 from flask_mcp.features.tasks.heartbeat import Heartbeat, TaskClient
 from flask_mcp.services.database import failures
@@ -19,8 +20,8 @@ from flask_mcp.services.host import Errand
 MAX_TRIES = 5
 IN_A_TASK = StandIns(origin="task")
 
-# Nothing stays of an attempt that ends so, or else the task has its result already.
-_PASSING = ("DATABASE_CONFLICT", "DATABASE_BUSY", "DATABASE_UNAVAILABLE", "OUTCOME_UNKNOWN")
+# After these, either nothing of the attempt has stayed, or the task has its result already.
+_WORTH_A_RETRY = ("DATABASE_CONFLICT", "DATABASE_BUSY", "DATABASE_UNAVAILABLE", "OUTCOME_UNKNOWN")
 
 
 class Attempt:
@@ -36,7 +37,7 @@ class Attempt:
         self._invocation = invocation_of(claim.task, claim.request, claim.answers)
         self.outcome: Outcome | None = None
         self.has_ended = False
-        """Whether the task has, so that its lease can go."""
+        """Whether the task has ended, so that its lease can go."""
 
     @property
     def _operation(self) -> Operation | None:
@@ -75,7 +76,7 @@ class Attempt:
         self.outcome = outcome
         if outcome.questions is not None:
             self._park(outcome.questions, requester)
-        elif outcome.label in _PASSING and not envelope(_error_of(outcome)).get("committed"):
+        elif outcome.label in _WORTH_A_RETRY and not envelope(_error_of(outcome)).get("committed"):
             self._try_again_soon()
         elif outcome.label == "cancelled":
             pass  # Whoever cancelled it has reported that. Or else another attempt has it now.
@@ -102,13 +103,13 @@ class Attempt:
             told["message"] += " Use a new key, as this one stays with the task that failed."
         return told
 
-    def _park(self, needed: Any, requester: Requester) -> None:
+    def _park(self, needed: InputNeeded, requester: Requester) -> None:
         # The protocol wants a name that no earlier question of the task has had.
         questions = {
             f"{key}.{self._task.attempt}": {
                 "key": key,
                 "fingerprint": question.fingerprint,
-                "request": decode(requester.redactor.result(encode(question.request))),
+                "request": question.shown(requester.redactor),
             }
             for key, question in needed.questions.items()
         }

@@ -181,7 +181,7 @@ class Board:
                 for *state, request, answers in db.query(
                     "UPDATE flask_mcp_tasks AS t SET attempt = attempt + 1, tries = tries + 1 "
                     f"WHERE id = %s AND status = 'working' "
-                    f"RETURNING {_STATE[2:]}, request, answers",
+                    f"RETURNING {_STATE.removeprefix('t.')}, request, answers",
                     [due],
                 ):
                     return Claim(Task(*state), decode_exactly(request), decode(answers))
@@ -224,10 +224,11 @@ class Board:
                 for name in questions.keys() & responses.keys():
                     asked = questions.pop(name)
                     answers[asked["key"]] = (asked["fingerprint"], responses[name])
+                status = "input_required" if questions else "working"
                 db.change(
                     "UPDATE flask_mcp_tasks SET questions = %s, answers = %s, status = %s "
                     f"{parked}",
-                    (_json(questions), _json(answers), OPEN[bool(questions)], id),
+                    (_json(questions), _json(answers), status, id),
                 )
                 if not questions:
                     db.change(*_queueing(id))
@@ -317,7 +318,7 @@ def _joined(between: str, parts: Sequence[Statement]) -> Statement:
 
 
 def _queueing(id: str, attempt: int | None = None) -> Statement:
-    """Make a task due, if it exists and, where that is given, has had only so many attempts."""
+    """Make a task due. With `attempt`, only if that is still the number of its attempts."""
     return (
         "INSERT INTO flask_mcp_task_leases SELECT id, server, %s, %s, '' FROM flask_mcp_tasks "
         "WHERE id = %s AND attempt = coalesce(%s, attempt) ON CONFLICT (id) "

@@ -7,8 +7,7 @@ from time import monotonic
 from typing import Any
 
 from flask_mcp import concurrency
-from flask_mcp.call.asking import check_supports
-from flask_mcp.definitions.errors import LibraryError
+from flask_mcp.call.asking import cannot_ask, check_supports
 from flask_mcp.definitions.values.encoding import encode
 from flask_mcp.features.tasks.board import Board, Claim
 from flask_mcp.features.tasks.notes import Notes
@@ -45,8 +44,7 @@ class TaskClient:
 
     def check_can_ask(self, request: dict[str, Any]) -> None:
         if self._capabilities is None:
-            message = "This call has to ask the client something, but the client cannot be asked."
-            raise LibraryError(message, code="CANNOT_ASK")
+            raise cannot_ask("the client cannot be asked")
         check_supports(request, self._capabilities)
 
 

@@ -35,6 +35,19 @@ class Rules(Protocol):
     def is_internal(self, url: httpx2.URL) -> bool: ...
 
 
+@dataclass(frozen=True)
+class AnyPublicHost:
+    """The rules for a URL that no toolkit declared. The transport checks the address."""
+
+    schemes: tuple[str, ...] = ("https",)
+
+    def may_reach(self, url: httpx2.URL) -> bool:
+        return url.scheme in self.schemes
+
+    def is_internal(self, url: httpx2.URL) -> bool:
+        return False
+
+
 class Pools:
     """Two pools, so that a connection to a private address never serves a public request."""
 

@@ -1,6 +1,6 @@
 """Binds a server's handlers to the SDK's kernel, which dispatches and validates for them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import copy_context
 from functools import cached_property
 from typing import Any, cast
@@ -111,13 +111,11 @@ class Dispatcher:
         self._serve(_HANDLERS[operation.kind])
         if operation.task:
             self.sdk_server.extensions[tasks.EXTENSION] = {}
-            self._serve(
-                dict(zip(tasks.METHODS, (tasks.get, tasks.update, tasks.cancel), strict=True))
-            )
+            self._serve(tasks.HANDLERS)
         if operation.stream:
             self._serve({"logging/setLevel": calls.set_level})
 
-    def _serve(self, methods: dict[str, Handler]) -> None:
+    def _serve(self, methods: Mapping[str, Handler]) -> None:
         for method, handler in methods.items():
             if self.sdk_server.get_request_handler(method) is None:
                 self.sdk_server.add_request_handler(method, _NoModel, _as_async(handler))

@@ -37,7 +37,11 @@ _AWAITED: Params = {"content": [], "resultType": "complete"}
 def call_tool(dispatch: Dispatch, params: Params) -> Params:
     tool = _find(dispatch.exchange, "tool", params["name"])
     is_of_a_task = bool(tool.task) or tool.fetches_a_task
-    if is_of_a_task and _resumes_a_task(dispatch, tool):
+    if tool.task == "required":
+        tasks.require(dispatch.exchange)
+    if tool.task:
+        tasks.note_the_request(dispatch.exchange)
+    if is_of_a_task and _resumes_a_task(dispatch):
         return _AWAITED.copy()
     outcome = _run(dispatch, tool, params.get("arguments") or {})
     if outcome.error is not None:
@@ -113,12 +117,9 @@ def complete_result(dispatch: Dispatch, fields: Params, result: bytes) -> Params
     return fields
 
 
-def _resumes_a_task(dispatch: Dispatch, tool: Operation) -> bool:
+def _resumes_a_task(dispatch: Dispatch) -> bool:
     """Whether this call only brings the answers for a task that an earlier round started."""
     exchange = dispatch.exchange
-    if tool.task == "required":
-        tasks.require(exchange)
-    tasks.note_the_request(exchange)
     if exchange.is_modern and "requestState" in exchange.params:
         dispatch.client.answers = questions.answers_in(exchange)
         dispatch.awaited_task = waiting.task_in(dispatch.client.answers)

@@ -15,7 +15,6 @@ from flask_mcp.transport.exchange import Exchange
 from flask_mcp.transport.replies import failed_call
 
 EXTENSION = "io.modelcontextprotocol/tasks"
-METHODS = ("tasks/get", "tasks/update", "tasks/cancel")
 
 _POLL_INTERVAL_MS = 500
 # What a later request needs to be routed and scoped as this one was. Never a credential.
@@ -79,7 +78,7 @@ def get(dispatch: Dispatch, params: Params) -> Params:
         return fields | {"error": told, "statusMessage": error["message"]}
     if task.status != "completed":
         return fields
-    result = encode(failed_call(error)) if error else result_of(task)
+    result = encode(failed_call(error)) if error else _result_of(task)
     if not dispatch.may_splice:
         return fields | {"result": decode(result)}
     dispatch.encoded = b'{"result":%b}' % result
@@ -101,7 +100,10 @@ def cancel(dispatch: Dispatch, params: Params) -> Params:
     return {"resultType": "complete"}
 
 
-def result_of(task: Task) -> bytes:
+HANDLERS = {"tasks/get": get, "tasks/update": update, "tasks/cancel": cancel}
+
+
+def _result_of(task: Task) -> bytes:
     return b'{"resultType":"complete","isError":false,%b' % task.ending.encode()[1:]
 
 
