@@ -7,7 +7,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from flask import Flask
 
 from flask_mcp.adapters.extension import MCP
-from flask_mcp.services.database.watchdog import blocking_work
+from flask_mcp.services.database.watchdog import apps_pages
 
 __all__ = ["MCPMiddleware"]
 
@@ -33,5 +33,5 @@ class MCPMiddleware:
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if (environ.get("PATH_INFO") or "/") in self._paths:
             return self.flask_app(environ, start_response)
-        blocking_work.note()
+        apps_pages.note()
         return self.wsgi_app(environ, start_response)

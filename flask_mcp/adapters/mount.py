@@ -23,7 +23,7 @@ from flask_mcp.definitions.settings import Settings
 from flask_mcp.definitions.users import Caller
 from flask_mcp.features import FEATURES
 from flask_mcp.services.database.orms import Visit
-from flask_mcp.services.database.watchdog import blocking_work
+from flask_mcp.services.database.watchdog import apps_pages
 from flask_mcp.transport.auth import origins
 from flask_mcp.transport.auth.resource import WELL_KNOWN
 from flask_mcp.transport.batches import Batch
@@ -225,7 +225,7 @@ class _Gate:
         if entry := rule and self.entries.get(rule.endpoint):
             return entry(context)
         if EXPOSED_CALLER not in context.request.environ:
-            blocking_work.note()
+            apps_pages.note()
         return None
 
     def _start(self, is_real: bool) -> None:

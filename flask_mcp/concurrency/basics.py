@@ -1,5 +1,6 @@
 """What works alike on threads and on greenlets."""
 
+import _thread
 import os
 import select
 import selectors
@@ -55,10 +56,13 @@ def spawn(work: Callable[[], object]) -> Task:
     return thread
 
 
-def brief_lock() -> AbstractContextManager[object]:
+def brief_lock(*, reentrant: bool = False) -> AbstractContextManager[object]:
     """For a block that never waits. gevent's own locks are written in Python, and slower."""
     lock: AbstractContextManager[object]
-    lock = unpatched("allocate_lock")() if under_gevent() else threading.Lock()
+    if reentrant:
+        lock = _thread.RLock()  # gevent leaves this one alone.
+    else:
+        lock = unpatched("allocate_lock")() if under_gevent() else threading.Lock()
     return lock
 
 

@@ -52,6 +52,11 @@ class Mailbox:
                 if not self._receivers[topic]:
                     del self._receivers[topic]
 
+    def send(self, topic: str, message: Any) -> None:
+        """For one receiver. If that is in this worker, no other need hear of it."""
+        if not self.deliver(topic, message):
+            self.post(topic, message)
+
     def deliver(self, topic: str, message: Any) -> bool:
         """Hand a message to this worker's receivers. Says whether there were any."""
         receivers = self._receivers.get(topic, ())

@@ -95,9 +95,7 @@ def forward_answer(exchange: Exchange) -> None:
         if exchange.has_lost_its_conversation():
             raise ConversationLost
         raise replies.Refusal(400, "This answers no open question of this session.")
-    mailbox = exchange.runtime.mailbox()
-    if not mailbox.deliver(topic, exchange.message):
-        mailbox.post(topic, exchange.message)
+    exchange.runtime.mailbox().send(topic, exchange.message)
 
 
 def _this_call(exchange: Exchange) -> list[Any]:

@@ -83,8 +83,7 @@ def forward_cancellation(exchange: Exchange) -> None:
         return
     mailbox, topic = exchange.runtime.mailbox(), exchange.topic("cancel", request_id)
     try:
-        if not mailbox.deliver(topic, None):
-            mailbox.post(topic, None)
+        mailbox.send(topic, None)
     except Exception as error:  # A notification has no answer in which to say so.
         exchange.requester.logger.warning("A cancellation was not passed on: %s", error)
 
@@ -149,7 +148,7 @@ def _failed(exchange: Exchange, error: ToolError) -> Reply:
     if exchange.method != "tools/call":
         refusal = Refusal(200, error.message, code=INTERNAL_ERROR, data=envelope(error))
         return refusal.reply(exchange.request_id)
-    fields = error.to_result().model_dump(
-        include={"content", "is_error"}, by_alias=True, exclude_none=True
-    )
+    fields = replies.failed_call(envelope(error))
+    if not exchange.is_modern:
+        del fields["resultType"]
     return replies.result(exchange.request_id, fields)

@@ -5,19 +5,21 @@ import os
 import sys
 from contextlib import closing
 
+import gevent
 import psycopg2
 import sqlalchemy as sa
 from flask import Flask, request
 from flask_sqlalchemy import SQLAlchemy
 from gevent.threadpool import ThreadPool
 
-from flask_mcp import MCP
+from flask_mcp import MCP, Context
 from tests.support.users import load_user
 
 URL = os.environ["DATABASE_URL"]
 
 app = Flask(__name__)
 app.config["SQLALCHEMY_DATABASE_URI"] = URL.replace("postgresql:", "postgresql+psycopg2:")
+app.config.from_prefixed_env()
 db, mcp = SQLAlchemy(app), MCP(app)
 copies = []
 
@@ -32,6 +34,21 @@ def look_up(token):
 def query(sql: str) -> str:
     """Run SQL."""
     return str(db.session.scalar(sa.text(sql)))
+
+
+mcp.tool(query, name="streamed", mutating=True, stream=True)
+
+
+@mcp.tool(mutating=True)
+def give_up(ctx: Context) -> None:
+    """Stop waiting for many inserts."""
+    with gevent.Timeout(0.05, TimeoutError):
+        ctx.db.executemany("INSERT INTO things VALUES (%s)", [[n] for n in range(100_000)])
+
+
+@app.before_request
+def pause():
+    gevent.sleep(float(request.headers.get("X-Pause", 0)))
 
 
 def copy(cursor):

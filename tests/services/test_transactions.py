@@ -703,6 +703,12 @@ def test_copy_works_and_obeys_the_rules(bench, driver):
     assert bench.run(load).value and bench.things() == ["a", "b"]
 
 
+@on_postgres
+def test_a_copy_that_nobody_reads_fails_its_call_and_no_other(bench):
+    assert bench.run(lambda ctx: ctx.db.execute("COPY things TO STDOUT"), mutating=False).error
+    assert bench.run(lambda ctx: add(ctx, "a")).value and bench.things() == ["a"]
+
+
 @everywhere
 def test_a_keyed_call_happens_once(bench):
     if not bench.upgrade():

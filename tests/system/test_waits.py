@@ -68,3 +68,35 @@ def test_a_waiting_token_loader_gives_way_to_a_page_that_wants_its_lock(server, 
         assert page(server, sql="TRUNCATE tokens")["copied"] == "7"
         assert call.result().status == 503
     assert query(server, "SELECT 1").value == "1"
+
+
+def test_calls_whose_token_loaders_write_one_row_take_turns(server, db):
+    db("CREATE TABLE seen AS SELECT 0 AS times")
+
+    def call(n):
+        wire = Wire(server.url)
+        wire.headers["X-Look-Up"] = "UPDATE seen SET times = times + 1"
+        return wire.call("streamed", sql=f"SELECT {n}").value
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(call, range(24))) == [str(n) for n in range(24)]
+    assert db.value("SELECT times FROM seen") == 24
+
+
+def test_a_request_that_is_suspended_before_its_call_gives_way_too(server, db):
+    wire = Wire(server.url)
+    wire.headers |= {"X-Look-Up": "LOCK tokens", "X-Pause": "3"}
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(wire.call, "query", sql="SELECT 1")
+        eventually(lambda: db.backends("query = 'LOCK tokens' AND state = 'idle in transaction'"))
+        assert page(server, sql="SELECT FROM tokens")["copied"] == "7"
+        assert call.result().error["retryable"]
+
+
+def test_a_tool_that_stops_waiting_for_its_statements_leaves_none_of_them(db):
+    env = {"DATABASE_URL": db.url, "FLASK_MCP_DATABASE_URL": db.url}
+    with gunicorn("tests.apps.waits:app", "-k gevent", **env) as server:
+        for _ in range(6):
+            assert Wire(server.url).call("give_up").error["code"] == "INTERNAL_ERROR"
+        eventually(lambda: not db.backends("state <> 'idle'"))
+        assert db("SELECT * FROM things") == []

@@ -23,8 +23,8 @@ _TIME_TO_END = 5  # seconds that a COMMIT or a ROLLBACK gets, however late it st
 _HOLD, _LONG_HOLD, _HOLD_LASTS = 0.002, 0.05, 300
 
 
-class BlockingWork:
-    """When this process last ran code of the app's that may stop the worker to wait for a lock."""
+class Pages:
+    """When this process last served one of the app's own, whose queries may stop the worker."""
 
     last_seen = -float("inf")
 
@@ -32,7 +32,7 @@ class BlockingWork:
         self.last_seen = monotonic()
 
 
-blocking_work = BlockingWork()
+apps_pages = Pages()
 
 
 class Watch:
@@ -56,15 +56,16 @@ class Watch:
     def end(self) -> None:
         # Under the lock, so that a connection is never cut once it is back in its pool.
         with self._dog.lock:
-            self._dog.watches.discard(self)
+            self._dog.watches.pop(self, None)
 
 
 class Watchdog:
     """One native thread for the worker, which runs only while there are transactions to watch."""
 
     def __init__(self) -> None:
-        self.lock = concurrency.brief_lock()
-        self.watches: set[Watch] = set()
+        # The garbage collector may return a connection, and so end a watch, at any point.
+        self.lock = concurrency.brief_lock(reentrant=True)
+        self.watches: dict[Watch, None] = {}  # in order
         self._running = False
         self._stalls: concurrency.Stalls | None = None
         self._last_in_the_way = -float("inf")
@@ -74,14 +75,14 @@ class Watchdog:
         since = monotonic() - _HOLD_LASTS
         if self._last_in_the_way > since:
             return _LONG_HOLD
-        return _HOLD if blocking_work.last_seen > since else 0
+        return _HOLD if apps_pages.last_seen > since else 0
 
     def watch(self, driver: Driver) -> Watch:
         watch = Watch(self, driver)
         if watch.greenlet is not None and self._stalls is None:
             self._stalls = concurrency.Stalls()
         with self.lock:
-            self.watches.add(watch)
+            self.watches[watch] = None
             must_start, self._running = not self._running, True
         if must_start:
             concurrency.spawn_native(self._patrol)
@@ -91,8 +92,8 @@ class Watchdog:
         while True:
             concurrency.native_sleep(_TICK_UNDER_GEVENT if self._stalls else _TICK)
             with self.lock:
-                for watch in [each for each in self.watches if each.until < monotonic()]:
-                    self.watches.discard(watch)
+                for watch in [each for each in [*self.watches] if each.until < monotonic()]:
+                    self.watches.pop(watch, None)
                     watch.driver.cut()
                 if not self.watches:
                     self._running = False
@@ -106,7 +107,9 @@ class Watchdog:
 
     def _clear_the_way(self, seconds: float) -> None:
         with self.lock:
-            suspended = {w.driver: w for w in self.watches if concurrency.is_suspended(w.greenlet)}
+            # A call's watch stands in for that of its request, on the same connection.
+            newest = {id(each.driver.connection): each for each in [*self.watches]}.values()
+            suspended = {w.driver: w for w in newest if concurrency.is_suspended(w.greenlet)}
         for kind in {type(driver) for driver in suspended}:
             for driver in kind.in_the_way([d for d in suspended if type(d) is kind], seconds):
                 watch = suspended[driver]

@@ -73,8 +73,12 @@ class Driver:
         return "outage" if isinstance(error, ConnectionFailed) else None
 
     @classmethod
-    def yielding(cls, connection: Any) -> Any:
-        """For a driver that would stop a gevent worker: a `cursor` and a `rollback` that do not."""
+    def waits_for_ever_in_c(cls) -> bool:
+        """Whether a wait for a lock would stop a gevent worker, with no time limit."""
+        return False
+
+    def yielding(self) -> Any:
+        """A `cursor` and a `rollback` for the app that let other greenlets run, or `None`."""
 
     def place(self) -> object:
         """Equal for two connections only if they are to the same database, as the same user."""

@@ -67,7 +67,7 @@ class Postgres(Driver):
         self._was_autocommit = connection.autocommit
         self._encoding = connection.info.parameter_status("client_encoding")
         self._pid: int = connection.info.backend_pid
-        self._can_reset = False
+        self._can_reset = self._is_busy = False
         self._may_hold_locks = False
         self._limit = 0.0
         self._unsent = self._always = ""
@@ -100,6 +100,10 @@ class Postgres(Driver):
         if state == "25001" and "ISOLATION LEVEL" in str(error):
             return "late isolation"
         return _FAILURES.get(state) or _FAILURES.get(state[:3]) or _FAILURES.get(state[:2])
+
+    @classmethod
+    def waits_for_ever_in_c(cls) -> bool:
+        return not cls.is_cooperative()
 
     def place(self) -> object:
         return *self._server(), self.connection.info.dbname, self.connection.info.user
@@ -149,10 +153,11 @@ class Postgres(Driver):
         self.execute(f"RELEASE SAVEPOINT {name}; SELECT {restore}", self._as_joined)
 
     def finish(self, *, keep_open: bool) -> None:
-        while self.connection.info.transaction_status == _ACTIVE:
-            # The greenlet that waited for it was killed. Closing would wait on the same lock.
-            self.cut()
+        while self._is_busy:  # Its greenlet was killed. Closing would wait on the same lock.
             concurrency.sleep(0.01)
+        if self.connection.info.transaction_status == _ACTIVE:  # as in a COPY that nobody reads
+            self.connection.close()
+            return
         try:
             if not keep_open and self._must_end():
                 self.rollback(is_last=True)
@@ -211,6 +216,20 @@ class Postgres(Driver):
         if not concurrency.under_gevent() or self.is_cooperative():
             return run()
         return self._beside_greenlets(run, watchdog().hold if self.has_writes_at_stake else 0)
+
+    def _aside(self, run: Callable[[], Any], hold: float) -> Any:
+        def work() -> Any:
+            try:
+                return run()
+            finally:
+                self._is_busy = False
+
+        self._is_busy = True
+        try:
+            return concurrency.aside(work, hold)
+        finally:
+            if self._is_busy:  # The greenlet was killed. The thread must send nothing more.
+                self.cut()
 
     @contextmanager
     def as_owner(self, settings: Sequence[str] | None) -> Iterator[None]:
@@ -290,7 +309,7 @@ class Postgres(Driver):
         raise NotImplementedError
 
     def _beside_greenlets(self, run: Callable[[], Any], hold: float) -> Any:
-        return concurrency.aside(run, hold)
+        return self._aside(run, hold)
 
     def _end_through_driver(self, command: str) -> None:
         self.execute(command)

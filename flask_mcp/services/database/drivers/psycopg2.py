@@ -1,6 +1,5 @@
 """psycopg2, the default driver."""
 
-import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -15,7 +14,6 @@ from flask_mcp.services.database import statements
 from flask_mcp.services.database.drivers import psycopg2_waits
 from flask_mcp.services.database.drivers.base import Failure, Guard, OneStatement
 from flask_mcp.services.database.drivers.postgres import Postgres
-from flask_mcp.services.database.watchdog import blocking_work, watchdog
 from flask_mcp.services.deadline import Deadline
 
 
@@ -62,10 +60,9 @@ class Psycopg2(Postgres):
     def is_own_error(error: BaseException) -> bool:
         return isinstance(error, psycopg2.Error)
 
-    @classmethod
-    def yielding(cls, connection: Any) -> Any:
-        is_plain = (type(connection), connection.cursor_factory) == (extensions.connection, None)
-        return _Yielding(connection) if is_plain and not cls.is_cooperative() else None
+    def yielding(self) -> Any:
+        kinds = (type(self.connection), self.connection.cursor_factory)
+        return _Yielding(self) if kinds == (extensions.connection, None) else None
 
     def options(self) -> dict[str, Any]:
         return {**self.connection.info.dsn_parameters, "password": self.connection.info.password}
@@ -106,7 +103,7 @@ class Psycopg2(Postgres):
     def _beside_greenlets(self, run: Callable[[], Any], hold: float) -> Any:
         if type(run) is OneStatement and self._is_stock and concurrency.is_alone(may_wait=not hold):
             return psycopg2_waits.cooperatively(self.connection, run, hold)
-        return concurrency.aside(run, hold)
+        return self._aside(run, hold)
 
     def _end_through_driver(self, command: str) -> None:
         if self.connection.status == extensions.STATUS_BEGIN:
@@ -119,16 +116,14 @@ class Psycopg2(Postgres):
 
 
 class _Yielding:
-    """Lets other greenlets run while a token loader or a hook reads. What writes does not."""
+    """The queries of a token loader or a hook wait as a tool's do, and are otherwise untouched."""
 
-    has_written = False
-
-    def __init__(self, connection: Any) -> None:
-        self._driver = Psycopg2(connection, Deadline(math.inf))
+    def __init__(self, driver: Psycopg2) -> None:
+        self._driver = driver
 
     def cursor(self) -> Any:
         cursor = self._driver.connection.cursor(cursor_factory=_YieldingCursor)
-        cursor.owner = self
+        cursor.driver = self._driver
         return cursor
 
     def rollback(self) -> None:
@@ -138,29 +133,17 @@ class _Yielding:
         else:
             connection.rollback()
 
-    def run(self, query: Any, send: Callable[[], None]) -> None:
-        self.has_written |= type(query) is not str or statements.may_write(query)
-        if self.has_written:
-            blocking_work.note()
-        if self.has_written or not concurrency.is_alone():
-            send()
-            return
-        watch = watchdog().watch(self._driver)  # A page may yet want a lock that the read has.
-        try:
-            psycopg2_waits.cooperatively(self._driver.connection, send)
-        finally:
-            watch.end()
-
 
 class _YieldingCursor(extensions.cursor):
-    owner: _Yielding
+    driver: Psycopg2
 
     def execute(self, query: Any, vars: Any = None) -> None:
-        self.owner.run(query, partial(super().execute, query, vars))
+        self.driver.has_writes_at_stake |= type(query) is not str or statements.may_write(query)
+        self.driver.wait_for(OneStatement(super().execute, query, vars))
 
     def executemany(self, query: Any, vars_list: Any) -> None:
-        self.owner.has_written = True
-        super().executemany(query, vars_list)
+        self.driver.has_writes_at_stake = True
+        self.driver.wait_for(partial(super().executemany, query, vars_list))
 
 
 class _Copying:

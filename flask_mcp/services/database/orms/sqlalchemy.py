@@ -16,7 +16,7 @@ from flask_mcp.services.database import drivers, sources
 from flask_mcp.services.database.drivers import Driver
 from flask_mcp.services.database.orms import Notes
 from flask_mcp.services.database.orms.owner import owner_settings
-from flask_mcp.services.database.orms.sqlalchemy_link import SessionLink, connections_of
+from flask_mcp.services.database.orms.sqlalchemy_link import SessionLink, connections_of, watch_pool
 from flask_mcp.services.database.orms.sqlalchemy_turns import Turns
 from flask_mcp.services.database.orms.sqlalchemy_waits import in_request
 from flask_mcp.services.database.sources import Address, Lease, Source
@@ -29,6 +29,8 @@ def check_is_scoped(session: Any) -> None:
 
 
 class SQLAlchemy:
+    _are_watched = False
+
     def __init__(self, scoped: Any, settings: Settings, notes: Notes) -> None:
         self.notes = notes
         self._given = scoped
@@ -69,6 +71,13 @@ class SQLAlchemy:
 
     def stay(self) -> "SessionStay":
         return SessionStay(self)
+
+    def watch_pools(self) -> None:
+        """Before the first token is looked up."""
+        if not self._are_watched:
+            for engine in self.engines(self.scoped()):
+                watch_pool(engine)
+            self._are_watched = True
 
     def owner_settings(self, engine: Any) -> Callable[[], Sequence[str]] | None:
         if engine.dialect.name != "postgresql":
@@ -111,6 +120,7 @@ class SessionStay:
             self.scoped.registry = _Registry(self.scoped.registry)
         self._outer, scoped = in_request.get(), self.scoped
         if under_gevent():
+            orm.watch_pools()
             in_request.set(lambda raw: raw in connections_of(scoped()))
 
     def choose_isolation(self, level: str) -> None:

@@ -14,7 +14,6 @@ from weakref import WeakSet
 from sqlalchemy import event
 from sqlalchemy.engine import Connection
 from sqlalchemy.orm import Session
-from sqlalchemy.pool import NullPool, QueuePool
 
 from flask_mcp.concurrency import on_the_hub
 from flask_mcp.services.database import drivers
@@ -140,7 +139,7 @@ class SessionLink:
         self._stand_in("close", session.rollback)
         self._overhear_commits()
         for engine in self.orm.engines(session):
-            _watch_pool(engine)
+            watch_pool(engine)
 
     def main(self) -> Transaction:
         bind = self.orm.default_bind(self._session)
@@ -227,7 +226,7 @@ class SessionLink:
         return held.connection
 
     def _hold(self, bind: Any) -> _Held:
-        _watch_pool(bind.engine)
+        watch_pool(bind.engine)
         return self._held.setdefault(bind.engine.pool, _Held(self, bind, None))
 
     def _after_commit(self, session: Any) -> None:
@@ -304,15 +303,16 @@ def _hide_transaction(connection: Any) -> Callable[[], None]:
     return restore
 
 
-def _watch_pool(engine: Any) -> None:
+def watch_pool(engine: Any) -> None:
     if (pool := engine.pool) not in _watched_pools:
         _watched_pools.add(pool)
         event.listen(pool, "checkout", _on_checkout)
+        for ending in ("checkin", "detach"):
+            event.listen(pool, ending, sqlalchemy_waits.on_return)
 
 
 def _on_checkout(raw: Any, record: Any, pooled: Any) -> None:
-    if isinstance(pooled._pool, QueuePool | NullPool):  # The others lend one connection to many.
-        sqlalchemy_waits.on_checkout(raw, pooled)
+    sqlalchemy_waits.on_checkout(pooled._pool, raw, record, pooled)
     if (work := active_work.get()) is not None and not work.is_settling:
         for link in work.links:
             if isinstance(link, SessionLink) and not link.is_connecting:
