@@ -70,12 +70,14 @@ class Watchdog:
         self._stalls: concurrency.Stalls | None = None
         self._last_in_the_way = -float("inf")
 
-    @property
-    def hold(self) -> float:
+    def hold(self, *, is_a_hook: bool = False) -> float:
+        """A hook mostly commits right after its write, and would block anyway on a page."""
         since = monotonic() - _HOLD_LASTS
         if self._last_in_the_way > since:
             return _LONG_HOLD
-        return _HOLD if apps_pages.last_seen > since else 0
+        if apps_pages.last_seen > since:
+            return _LONG_HOLD if is_a_hook else _HOLD
+        return 0
 
     def watch(self, driver: Driver) -> Watch:
         watch = Watch(self, driver)

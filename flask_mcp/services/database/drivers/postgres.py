@@ -61,6 +61,7 @@ class Postgres(Driver):
     database = "postgresql"
     can_defer_commits = True
     holds_our_tables = True
+    serves_hooks = False
 
     def __init__(self, connection: Any, deadline: Deadline, *, is_ours: bool = False) -> None:
         super().__init__(connection, deadline, is_ours=is_ours)
@@ -215,7 +216,8 @@ class Postgres(Driver):
         """Wait for the server without stopping a gevent worker."""
         if not concurrency.under_gevent() or self.is_cooperative():
             return run()
-        return self._beside_greenlets(run, watchdog().hold if self.has_writes_at_stake else 0)
+        hold = watchdog().hold(is_a_hook=self.serves_hooks) if self.has_writes_at_stake else 0
+        return self._beside_greenlets(run, hold)
 
     def _aside(self, run: Callable[[], Any], hold: float) -> Any:
         def work() -> Any:

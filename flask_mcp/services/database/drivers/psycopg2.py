@@ -119,7 +119,7 @@ class _Yielding:
     """The queries of a token loader or a hook wait as a tool's do, and are otherwise untouched."""
 
     def __init__(self, driver: Psycopg2) -> None:
-        self._driver = driver
+        self._driver, driver.serves_hooks = driver, True
 
     def cursor(self) -> Any:
         cursor = self._driver.connection.cursor(cursor_factory=_YieldingCursor)
