@@ -98,5 +98,6 @@ def main(cluster):
             for work in dict.fromkeys(work for work, _ in loads)
         ],
     )
-    slowest = (f"{name} {median(loads[FAR, name].slowest[1:]):,.0f} ms" for name in columns)
+    # The plain view leaves some connections unanswered for a whole round, which wrk does not count.
+    slowest = (f"{name} {median(loads[FAR, name].slowest[1:]):,.0f} ms" for name in (US, FASTMCP))
     print(f"\nThe 99th percentile of the last row: {', '.join(slowest)}.")

@@ -1,4 +1,4 @@
-"""An ordinary app: a token that is looked up through the ORM, a list of twenty rows, and a form."""
+"""An ordinary app: a token that is looked up through the ORM, a GET of twenty rows, and a POST."""
 
 import logging
 import os
