@@ -13,7 +13,6 @@ from typing import Any
 
 from flask_mcp.definitions.errors import LibraryError
 
-_WAYS_OUT = frozenset({"socket.connect", "socket.sendto"})
 _strict_toolkit: ContextVar[str | None] = ContextVar("flask_mcp.strict_toolkit", default=None)
 
 
@@ -46,7 +45,9 @@ def sockets_allowed() -> AbstractContextManager[None]:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _WAYS_OUT and (toolkit := _strict_toolkit.get()) and not _is_logging():
+    if event not in {"socket.connect", "socket.sendto"}:  # No global, as it outlives them at exit.
+        return
+    if (toolkit := _strict_toolkit.get()) and not _is_logging():
         if event == "socket.connect":
             arguments[0].close()  # Callers clean up after an OSError, but not after ours.
         raise EgressDenied(
