@@ -1,6 +1,6 @@
 """Which native threads a gevent worker has, and whether any of them has work."""
 
-import sys
+import _thread
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
@@ -41,8 +41,11 @@ class Census:
         return run
 
     def is_alone(self) -> bool:
-        others, idle = len(sys._current_frames()) - 1, len(self._sleepers)
-        for pool in (self._gevent.get_hub().threadpool, *self.pools):
+        if not (hub := self._gevent.get_hub()).main_hub:  # The server has threads of its own.
+            return False
+        # Not `sys._current_frames()`, which before Python 3.11.8 is unsafe while threads end.
+        others, idle = _thread._count(), len(self._sleepers)
+        for pool in (hub.threadpool, *self.pools):
             if len(pool):
                 return False
             idle += pool.size

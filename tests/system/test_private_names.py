@@ -10,6 +10,7 @@ PACKAGE = Path(flask_mcp.__file__).parent
 ALLOWED = {
     "adapters/compat.py": "Flask, werkzeug and Flask-Login",
     "adapters/views/frameworks.py": "the API frameworks",
+    "concurrency/census.py": "CPython's count of its threads",
     "definitions/schemas/core_schemas.py": "pydantic",
     "sdk.py": "the MCP SDK",
     "services/database/drivers/": "the driver of each module",
