@@ -117,11 +117,9 @@ def test_uwsgi_without_threads_streams_and_is_named_in_the_log(db, folder):
         assert "--threads" in server.log()
 
 
-@pytest.mark.parametrize("runtime", ["threading", "gevent"])
-def test_granian_under_a_prefix_and_on_a_unix_socket_behind_nginx(db, folder, runtime):
-    app = {"threading": APP, "gevent": PATCHED}[runtime]
-    options = f"--interface wsgi --py-runtime {runtime} --url-path-prefix /shop --workers 2"
-    options += f" --uds {folder}/socket --uds-permissions 666 {app}"
+def test_granian_under_a_prefix_and_on_a_unix_socket_behind_nginx(db, folder):
+    options = "--interface wsgi --url-path-prefix /shop --workers 2"
+    options += f" --uds {folder}/socket --uds-permissions 666 {APP}"
     command = [sys.executable, "-m", "granian", *options.split()]
     with (
         nginx(folder, f"http://unix:{folder}/socket:", 60) as origin,

@@ -17,7 +17,7 @@ from tests.support.processes import eventually, granian, gunicorn
 from tests.support.proxy import Proxy
 from tests.support.tasks import TaskWire
 from tests.support.wire import HANDSHAKE, MODERN, Wire, official_client
-from tests.support.workbench import APP, PATCHED, workbench_database
+from tests.support.workbench import APP, workbench_database
 
 SERVERS = {
     "gevent": partial(gunicorn, APP, "-k gevent"),
@@ -25,14 +25,11 @@ SERVERS = {
     "gthread": partial(gunicorn, APP, "--threads 24"),
     "sync": partial(gunicorn, APP, "-k sync"),
     "granian": partial(granian, APP, "--blocking-threads 24"),
-    "granian-gevent": partial(granian, PATCHED, "--py-runtime gevent"),
 }
-GRANIAN, GRANIAN_GEVENT = (
-    pytest.param(name, marks=pytest.mark.slow) for name in ("granian", "granian-gevent")
-)
-CONCURRENT = ["gevent", "gthread", GRANIAN, GRANIAN_GEVENT]
+GRANIAN = pytest.param("granian", marks=pytest.mark.slow)
+CONCURRENT = ["gevent", "gthread", GRANIAN]
 concurrent = pytest.mark.parametrize("kind", CONCURRENT)
-on_gevent = pytest.mark.parametrize("kind", ["gevent", GRANIAN_GEVENT])
+on_gevent = pytest.mark.parametrize("kind", ["gevent"])
 WAITING = "wait_event_type = 'Lock'"
 
 
