@@ -2,7 +2,7 @@ from flask import Flask
 
 from flask_mcp import MCP
 
-APP, PATCHED = "tests.apps.workbench:app", "tests.apps.patched:app"
+APP = "tests.apps.workbench:app"
 
 
 def upgrade(url):

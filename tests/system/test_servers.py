@@ -22,7 +22,7 @@ from tests.support.processes import (
     unprivileged,
 )
 from tests.support.wire import HANDSHAKE, Wire
-from tests.support.workbench import APP, PATCHED, workbench_database
+from tests.support.workbench import APP, workbench_database
 
 pytestmark = pytest.mark.slow
 
@@ -144,13 +144,13 @@ def test_granian_stops_the_moment_after_its_first_listener_came(db, oddity):
 
 
 def test_check_knows_granians_options(db):
-    def check(arguments, app=APP, **env):
+    def check(arguments, **env):
         env["DATABASE_URL"] = db.url
-        return flask(app, "mcp", "check", "--granian", arguments, env=env, check=True).stdout
+        return flask(APP, "mcp", "check", "--granian", arguments, env=env, check=True).stdout
 
     assert "0 warnings" in check("--interface wsgi --blocking-threads 4 shop:app")
-    assert "0 warnings" in check("--py-runtime gevent", PATCHED, GRANIAN_INTERFACE="wsgi")
-    assert "monkey.patch_all()" in check("--interface wsgi --py-runtime gevent")
+    assert "0 warnings" in check("--blocking-threads 4", GRANIAN_INTERFACE="wsgi")
+    assert "not supported" in check("--interface wsgi --py-runtime gevent")
     output = check("--workers 10 --backpressure 6")
     assert "--interface wsgi" in output and "threads 4 or" in output and "allows 200" in output
 

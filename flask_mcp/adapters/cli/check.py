@@ -9,7 +9,6 @@ from typing import Any
 import click
 from flask import current_app
 
-from flask_mcp import concurrency
 from flask_mcp.adapters.cli.database import components
 from flask_mcp.adapters.cli.servers import with_mount
 from flask_mcp.adapters.mount import Mount
@@ -84,8 +83,7 @@ def _granian(runtime: Runtime, options: dict[str, Any]) -> Iterator[str]:
     listeners = max_listeners(runtime.settings) if runtime.server.subscriptions else 0
     usual = (options["backpressure"] or options["backlog"] // options["workers"]) // 2
     if options.get("py_runtime") == "gevent":
-        if not concurrency.under_gevent():
-            yield "Granian does not patch for gevent. Call monkey.patch_all() before all imports."
+        yield "Granian's gevent runtime is not supported. Use its threads, or gunicorn -k gevent."
     elif (options["blocking_threads"] or usual) < (needed := listeners + 2):
         yield (
             "Listeners, and a call that waits for a 2025 client's answer, could take all of "
