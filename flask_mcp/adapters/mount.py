@@ -30,7 +30,7 @@ from flask_mcp.transport.batches import Batch
 from flask_mcp.transport.bridge.dispatcher import Dispatcher
 from flask_mcp.transport.endpoint import STAND_INS, Endpoint
 from flask_mcp.transport.exchange import Exchange
-from flask_mcp.transport.replies import Events, Refusal, Reply
+from flask_mcp.transport.replies import Events, Refusal, Reply, only_for_reading
 
 # An attribute of the request context. In the environ it would be a cycle, and outlive the request.
 _ADMITTED = "flask_mcp_admitted"
@@ -93,7 +93,7 @@ class Mount:
             known = exchange.requester.caller
         caller = known or self.endpoint.auth.caller(request, self.path)
         if not known and caller.read_only and request.method not in ("GET", "HEAD", "OPTIONS"):
-            raise Refusal(403, "This token is for reading only.")
+            raise only_for_reading()
         return caller
 
     def visit(self, context: Any) -> Visit:

@@ -16,7 +16,7 @@ from flask_mcp.concurrency.basics import (
     under_gevent,
     wait_for_socket,
 )
-from flask_mcp.concurrency.errands import on_the_hub
+from flask_mcp.concurrency.handoffs import on_the_hub
 from flask_mcp.concurrency.hub import Stalls, current_greenlet, is_suspended
 from flask_mcp.concurrency.shares import NoTurn, Shares, Turn
 from flask_mcp.concurrency.threads import (

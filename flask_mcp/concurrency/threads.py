@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from flask_mcp.concurrency.basics import PerProcess, spawn, under_gevent, unpatched
 from flask_mcp.concurrency.census import census
-from flask_mcp.concurrency.errands import Errand, HubExecutor, run_off_the_hub, way_to_the_hub
+from flask_mcp.concurrency.handoffs import Handoff, HubExecutor, run_off_the_hub, way_to_the_hub
 from flask_mcp.concurrency.shares import Shares
 
 T = TypeVar("T")
@@ -76,11 +76,11 @@ def aside(work: Callable[[], T], hold: float = 0) -> T:
     """
     if not under_gevent() or way_to_the_hub():
         return work()
-    errand = Errand(partial(copy_context().run, work))
-    outcome = _blocking_calls().spawn(census().timed(errand.run))
-    if not (hold and errand.ends_within(hold)):
+    handoff = Handoff(partial(copy_context().run, work))
+    outcome = _blocking_calls().spawn(census().timed(handoff.run))
+    if not (hold and handoff.ends_within(hold)):
         outcome.wait()
-    return errand.wait()
+    return handoff.wait()
 
 
 def outside_any_loop(work: Callable[[], T]) -> T:

@@ -67,6 +67,10 @@ class Refusal(Exception):
         return Reply(body, self.status, (*JSON_HEADERS, *self.headers))
 
 
+def only_for_reading() -> Refusal:
+    return Refusal(403, "This token is for reading only.")
+
+
 def accepted() -> Reply:
     return Reply(b"", 202, ())
 

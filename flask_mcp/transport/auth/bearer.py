@@ -41,13 +41,10 @@ class Auth:
 
     def caller(self, request: Request, path: str | None = None) -> Caller:
         """Whose token the request has. `path` is the endpoint's, if the request is for another."""
-        loader, token = (
-            self._server.token_loader or self.issuer,
-            _bearer_token(request.environ),
-        )
-        if self._server.public and (loader is None or token is None):
+        token = _bearer_token(request.environ)
+        if self._server.public and (not self.has_users or token is None):
             return ANONYMOUS
-        if loader is None:
+        if not self.has_users:
             fix = (
                 "Nothing is served: add a @mcp.token_loader, or pass oauth= or public=True to MCP."
             )

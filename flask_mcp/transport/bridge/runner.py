@@ -14,7 +14,7 @@ from flask_mcp import sdk
 from flask_mcp.concurrency import NativeThreads
 from flask_mcp.transport.bridge.dispatch import BackChannel, Dispatch
 from flask_mcp.transport.exchange import Exchange
-from flask_mcp.transport.replies import Refusal
+from flask_mcp.transport.replies import only_for_reading
 
 T = TypeVar("T")
 
@@ -135,7 +135,7 @@ class Runner:
 def _check_may_reach_a_raw_handler(exchange: Exchange, method: str) -> None:
     """Nothing says whether one writes, so read-only access has only the protocol's word for it."""
     if exchange.requester.caller.read_only and method not in _ONLY_READ:
-        raise Refusal(403, "This token is for reading only.")
+        raise only_for_reading()
 
 
 def _step(coroutine: Coroutine[Any, Any, dict[str, Any]]) -> dict[str, Any]:

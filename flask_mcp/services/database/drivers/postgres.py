@@ -110,7 +110,7 @@ class Postgres(Driver):
         return *self._server(), self.connection.info.dbname, self.connection.info.user
 
     def begin(self, rules: Rules, savepoint: str | None, *, autocommit: bool = False) -> bool:
-        script = []
+        script, self._limit = [], self.deadline.check()
         if self.connection in _used:
             script.append(postgres_state.RESET)
         if savepoint is None and self.connection.autocommit:
@@ -125,7 +125,6 @@ class Postgres(Driver):
         if rules.read_only:
             script.append("SET TRANSACTION READ ONLY")
         # Each way ends in a query, after which the server refuses to make it READ WRITE again.
-        self._limit = self.deadline.check()
         if self.is_ours and savepoint is None and self.connection in _usual_limits:
             self._apps_limit, self._can_reset = _usual_limits[self.connection], True
             self.execute("; ".join([*script, *self._limits(), "SELECT"]))
@@ -209,7 +208,7 @@ class Postgres(Driver):
         is_stale = self._limit - left > min(1, self._limit / 10)
         if is_stale and left < self._apps_limit and not self.is_aborted():
             self._limit = left
-            self.execute(f"SET LOCAL statement_timeout = {math.ceil(left * 1000)}")
+            self.execute(self._limits()[0])
         return self.wait_for(run)
 
     def wait_for(self, run: Callable[[], Any]) -> Any:
@@ -219,7 +218,9 @@ class Postgres(Driver):
         hold = watchdog().hold(is_a_hook=self.serves_hooks) if self.has_writes_at_stake else 0
         return self._beside_greenlets(run, hold)
 
-    def _aside(self, run: Callable[[], Any], hold: float) -> Any:
+    def _beside_greenlets(self, run: Callable[[], Any], hold: float) -> Any:
+        """On a native thread."""
+
         def work() -> Any:
             try:
                 return run()
@@ -310,9 +311,6 @@ class Postgres(Driver):
         """Whether a NOTIFY has arrived since this was last asked."""
         raise NotImplementedError
 
-    def _beside_greenlets(self, run: Callable[[], Any], hold: float) -> Any:
-        return self._aside(run, hold)
-
     def _end_through_driver(self, command: str) -> None:
         self.execute(command)
 
@@ -321,12 +319,12 @@ class Postgres(Driver):
 
     def _begin_with_the_first_statement(self, script: list[str], rules: Rules) -> None:
         """For the library's own work. Queries alone need no transaction at all."""
-        self._limit = self.deadline.check()
         limit, idle = self._limits()
         script += [limit] if rules.read_only or rules.is_one_script else ["BEGIN", limit, idle]
         self._unsent, self._always = "; ".join([*script, ""]), f"{limit}; " * rules.read_only
 
     def _limits(self) -> tuple[str, str]:
+        """The SQL that limits each statement, and the SQL that limits the pauses between them."""
         return (
             f"SET LOCAL statement_timeout = {math.ceil(min(self._limit, self._apps_limit) * 1000)}",
             f"SET LOCAL idle_in_transaction_session_timeout = {math.ceil(self._limit + 1) * 1000}",

@@ -103,7 +103,7 @@ class Psycopg2(Postgres):
     def _beside_greenlets(self, run: Callable[[], Any], hold: float) -> Any:
         if type(run) is OneStatement and self._is_stock and concurrency.is_alone(may_wait=not hold):
             return psycopg2_waits.cooperatively(self.connection, run, hold)
-        return self._aside(run, hold)
+        return super()._beside_greenlets(run, hold)
 
     def _end_through_driver(self, command: str) -> None:
         if self.connection.status == extensions.STATUS_BEGIN:

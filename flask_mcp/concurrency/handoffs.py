@@ -19,12 +19,12 @@ def on_the_hub(work: Callable[..., T], *args: Any) -> T:
     send = way_to_the_hub()
     if send is None:
         return work(*args)
-    errand = Errand(partial(work, *args))
-    send(errand)
-    return errand.wait()
+    handoff = Handoff(partial(work, *args))
+    send(handoff)
+    return handoff.wait()
 
 
-class Errand(Generic[T]):
+class Handoff(Generic[T]):
     """Work that one thread runs and another waits for."""
 
     def __init__(self, work: Callable[[], T]) -> None:
@@ -55,17 +55,17 @@ class Errand(Generic[T]):
         return self._value
 
 
-_ways_to_the_hub: dict[int, Callable[[Errand[Any]], None]] = {}
+_ways_to_the_hub: dict[int, Callable[[Handoff[Any]], None]] = {}
 
 
-def way_to_the_hub() -> Callable[[Errand[Any]], None] | None:
+def way_to_the_hub() -> Callable[[Handoff[Any]], None] | None:
     return _ways_to_the_hub.get(unpatched("get_ident")()) if _ways_to_the_hub else None
 
 
 class HubExecutor(Executor):
     """Runs work, one piece at a time, on the greenlet that waits for this native thread."""
 
-    def __init__(self, send: Callable[[Errand[Any]], None]) -> None:
+    def __init__(self, send: Callable[[Handoff[Any]], None]) -> None:
         self._send = send
 
     def submit(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
@@ -78,7 +78,7 @@ class HubExecutor(Executor):
             except BaseException as error:
                 future.set_exception(error)
 
-        self._send(Errand(run))
+        self._send(Handoff(run))
         return future
 
 
@@ -86,10 +86,10 @@ def run_off_the_hub(pool: Any, work: Callable[[], T]) -> T:
     import gevent
     import gevent.queue
 
-    inbox: gevent.queue.Queue[Errand[Any] | None] = gevent.queue.Queue()
+    inbox: gevent.queue.Queue[Handoff[Any] | None] = gevent.queue.Queue()
     loop: Any = gevent.get_hub().loop
     send = partial(loop.run_callback_threadsafe, inbox.put)
-    trip = Errand(partial(copy_context().run, work))
+    trip = Handoff(partial(copy_context().run, work))
 
     def away() -> None:
         thread = unpatched("get_ident")()
@@ -97,15 +97,15 @@ def run_off_the_hub(pool: Any, work: Callable[[], T]) -> T:
         trip.run()
         del _ways_to_the_hub[thread]
 
-    def run_errands() -> None:
-        while (errand := inbox.get()) is not None:
-            errand.run()
+    def run_handoffs() -> None:
+        while (handoff := inbox.get()) is not None:
+            handoff.run()
 
     pool.spawn(away).rawlink(lambda _: inbox.put(None))
     try:
-        run_errands()
+        run_handoffs()
     except BaseException:
         # This greenlet was killed. The thread still needs someone to hand its connection back to.
-        gevent.spawn(run_errands)
+        gevent.spawn(run_handoffs)
         raise
     return trip.wait()
