@@ -160,7 +160,8 @@ def main(where, count):
                 "\n".join([*tracebacks, repr((kind.__name__, sent, status, body[:600]))])
             )
             raise
-        statuses[kind.__name__][status[:3]] += 1
+        if environ.get("HTTP_HOST") == "localhost":  # The others got only part of the check.
+            statuses[kind.__name__][status[:3]] += 1
     print(json.dumps(statuses))
 
 

@@ -29,7 +29,9 @@ def statuses_at(where, count):
 
 @pytest.mark.parametrize("count", [2000, pytest.param(50_000, marks=pytest.mark.slow)])
 def test_messages(adapter, count):
-    assert {"200", "400", "401", "403", "415"} <= statuses_at(adapter, count)["message"].keys()
+    statuses = statuses_at(adapter, count)["message"]
+    assert sum(statuses.values()) > 0.98 * count
+    assert {"200", "400", "401", "403", "415"} <= statuses.keys()
 
 
 @pytest.mark.parametrize(

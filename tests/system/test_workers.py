@@ -1,4 +1,4 @@
-"""The same app on each kind of gunicorn worker, and on Granian's threads and greenlets."""
+"""The same app on each kind of gunicorn worker, and on Granian's threads."""
 
 import asyncio
 import re
