@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from flask_mcp import concurrency
@@ -75,7 +74,7 @@ class Runtime:
             self._said.add(message)
             self.logger.log(level, message)
 
-    @cached_property
+    @concurrency.shared_property
     def http_pools(self) -> "Pools":
         from flask_mcp.services.egress.client import Pools
 

@@ -9,8 +9,8 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cache
-from typing import Any, Generic, Protocol, TypeVar
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 T = TypeVar("T")
 
@@ -36,6 +36,17 @@ class PerProcess(Generic[T]):
         if pid not in self._made:
             self._made.setdefault(pid, self._factory())
         return self._made[pid]
+
+
+class shared_property(cached_property[T]):
+    """Threads that are the first to ask at the same time all get one and the same value."""
+
+    if not TYPE_CHECKING:  # The types stay those of `cached_property`.
+
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 def under_gevent() -> bool:

@@ -236,6 +236,7 @@ def test_the_command_lists_tasks_by_owner_and_status_with_their_progress(start, 
     assert listed("--user", "7") == listed("--tenant", "acme") == listed("-n", "1") == listed()[:1]
     assert listed("--status", "completed") == [(done, None)]
     assert "has ended already" in server.cli("tasks", "cancel", done).output
+    assert other.about(busy).result["status"] == "working"  # The command did not wait for it.
     gate.set(), other.at_rest(busy)
 
 

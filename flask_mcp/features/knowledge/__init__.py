@@ -1,11 +1,11 @@
 """A knowledge base for each user. Its modules are imported only by an app that has one."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from flask_mcp.call.feature import Feature
 from flask_mcp.call.state import Call
+from flask_mcp.concurrency import shared_property
 from flask_mcp.features.knowledge.commands import knowledge
 from flask_mcp.services.database import migrations
 from flask_mcp.services.database.transaction import Transaction
@@ -19,7 +19,7 @@ class Knowledge(Feature):
     name = "knowledge"
     commands = (knowledge,)
 
-    @cached_property
+    @shared_property
     def base(self) -> "KnowledgeBase":
         try:
             from flask_mcp.features.knowledge.base import KnowledgeBase

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from flask_mcp.call.context import active_context
@@ -12,14 +12,14 @@ from flask_mcp.call.invocation import Outcome
 from flask_mcp.call.requester import Requester, StandIns
 from flask_mcp.call.runtime import Runtime
 from flask_mcp.call.state import Call
-from flask_mcp.concurrency import PerProcess
+from flask_mcp.concurrency import PerProcess, shared_property
 from flask_mcp.definitions.errors import Cancelled, LibraryError
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.schemas.numerals import as_written
 from flask_mcp.definitions.users import Caller, User
 from flask_mcp.definitions.values.encoding import encode
 from flask_mcp.features.tasks import attempts, board
-from flask_mcp.features.tasks.board import Board, Task
+from flask_mcp.features.tasks.board import OPEN, Board, Task
 from flask_mcp.features.tasks.commands import tasks
 from flask_mcp.features.tasks.heartbeat import Heartbeat
 from flask_mcp.features.tasks.notes import Notes
@@ -48,12 +48,12 @@ class Tasks(Feature):
         if celery is not None:
             self._serve_on(celery)
 
-    @cached_property
+    @shared_property
     def board(self) -> Board:
         """For any thread. It is first asked for in the app's context."""
         return self._new_board(shared=True)
 
-    @cached_property
+    @shared_property
     def chores(self) -> list[Feature]:
         features = self.runtime.features.values()
         return [each for each in features if each.has_background_work()]
@@ -110,6 +110,8 @@ class Tasks(Feature):
 
     def cancel(self, board: Board, task: Task) -> bool:
         """Says whether the task was still open."""
+        if task.status not in OPEN:  # On SQLite, a write would wait for another task's lock.
+            return False
         notes = self._notes
         if notes is not None:  # The running task holds SQLite's lock, so it must stop first.
             notes.write(task.id, "cancel")
@@ -223,7 +225,7 @@ class Tasks(Feature):
         options = {"name": name, "ignore_result": True, "shared": False, "lazy": False}
         self.celery_task = celery.task(**options)(run_a_task)
 
-    @cached_property
+    @shared_property
     def _notes(self) -> Notes | None:
         address = self.runtime.database.home_address
         is_a_file = address is not None and address.sqlite_file and not address.is_in_memory

@@ -4,9 +4,9 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
 from typing import Any
 
+from flask_mcp.concurrency import shared_property
 from flask_mcp.definitions.operations import Operation
 from flask_mcp.definitions.server import ServerDefinition
 from flask_mcp.definitions.settings import Settings
@@ -38,12 +38,12 @@ class Database:
         if "alembic" in sys.modules:
             alembic.register()
 
-    @cached_property
+    @shared_property
     def orms(self) -> list[ORM]:
         """Looked for once the app is set up in full."""
         return self._find_orms()
 
-    @cached_property
+    @shared_property
     def orm_of_ctx_db(self) -> ORM | None:
         return self._choose_for_ctx_db(self.orms)
 
@@ -52,7 +52,7 @@ class Database:
         """Whether there is a database for the library's tables that belongs to no one user."""
         return self.home_address is not None
 
-    @cached_property
+    @shared_property
     def home_address(self) -> Address | None:
         address = self._address or (self.orm_of_ctx_db and self.orm_of_ctx_db.address())
         return address if address and address.driver.holds_our_tables else None
@@ -61,7 +61,7 @@ class Database:
     def is_home_postgres(self) -> bool:
         return self.home_address is not None and self.home_address.driver.database == "postgresql"
 
-    @cached_property
+    @shared_property
     def is_ctx_db_at_home(self) -> bool:
         if self._server.connection_loader is not None or not self.has_home:
             return False
@@ -82,7 +82,7 @@ class Database:
             return transaction.driver.place() is None
         return self.has_home and transaction.driver.place() == self.home_place[0] is not None
 
-    @cached_property
+    @shared_property
     def home_place(self) -> tuple[object, Sequence[str] | None]:
         """Which database that is, and the role and search path that find our tables in it."""
         if self.home_address is None or self.home_address.sqlite_file is not None:

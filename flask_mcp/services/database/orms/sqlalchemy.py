@@ -104,7 +104,7 @@ class SQLAlchemy:
                 source: Source = partial(_borrow_from, engine)
             else:
                 source = sources.pooled(address, self._settings, is_ours=False)
-            self._homes[engine.pool] = (source, owner_settings(source, self._settings))
+            self._homes.setdefault(engine.pool, (source, owner_settings(source, self._settings)))
         return self._homes[engine.pool]
 
 
