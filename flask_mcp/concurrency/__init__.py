@@ -17,13 +17,14 @@ from flask_mcp.concurrency.basics import (
     under_gevent,
     wait_for_socket,
 )
-from flask_mcp.concurrency.handoffs import on_the_hub
+from flask_mcp.concurrency.handoffs import on_the_hub, way_to_the_hub
 from flask_mcp.concurrency.hub import Stalls, current_greenlet, is_suspended
 from flask_mcp.concurrency.shares import NoTurn, Shares, Turn
 from flask_mcp.concurrency.threads import (
     NativeThreads,
     aside,
     is_alone,
+    native_alarm,
     native_sleep,
     native_threads,
     outside_any_loop,
@@ -45,6 +46,7 @@ __all__ = [
     "hold_for_socket",
     "is_alone",
     "is_suspended",
+    "native_alarm",
     "native_sleep",
     "native_threads",
     "on_the_hub",
@@ -56,4 +58,5 @@ __all__ = [
     "spawn_native",
     "under_gevent",
     "wait_for_socket",
+    "way_to_the_hub",
 ]

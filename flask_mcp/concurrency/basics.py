@@ -67,14 +67,14 @@ def spawn(work: Callable[[], object]) -> Task:
     return thread
 
 
+def native_lock() -> _thread.LockType:
+    """Waiting for it stops the whole thread, also under gevent."""
+    return unpatched("allocate_lock")() if under_gevent() else threading.Lock()
+
+
 def brief_lock(*, reentrant: bool = False) -> AbstractContextManager[object]:
     """For a block that never waits. gevent's own locks are written in Python, and slower."""
-    lock: AbstractContextManager[object]
-    if reentrant:
-        lock = _thread.RLock()  # gevent leaves this one alone.
-    else:
-        lock = unpatched("allocate_lock")() if under_gevent() else threading.Lock()
-    return lock
+    return _thread.RLock() if reentrant else native_lock()  # gevent leaves the first alone.
 
 
 def reentrant_lock() -> AbstractContextManager[object]:

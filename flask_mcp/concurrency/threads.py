@@ -3,14 +3,14 @@
 import asyncio
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
-from flask_mcp.concurrency.basics import PerProcess, spawn, under_gevent, unpatched
+from flask_mcp.concurrency.basics import PerProcess, native_lock, spawn, under_gevent, unpatched
 from flask_mcp.concurrency.census import census
 from flask_mcp.concurrency.handoffs import Handoff, HubExecutor, run_off_the_hub, way_to_the_hub
 from flask_mcp.concurrency.shares import Shares
@@ -105,6 +105,26 @@ def native_sleep(seconds: float) -> None:
         return
     with census().asleep():
         unpatched("sleep", "time")(seconds)
+
+
+@contextmanager
+def native_alarm(seconds: float, ring: Callable[[], object]) -> Iterator[None]:
+    """Call `ring` on another thread if the block takes too long, and never once it has ended."""
+    running, ringing = native_lock(), native_lock()
+
+    def wait() -> None:
+        if not running.acquire(timeout=seconds):
+            with ringing:
+                if running.locked():
+                    ring()
+
+    running.acquire()
+    spawn_native(wait)
+    try:
+        yield
+    finally:
+        with ringing:
+            running.release()
 
 
 def is_alone(*, may_wait: bool = False) -> bool:

@@ -18,8 +18,11 @@ from psycopg2.extras import RealDictCursor, execute_values
 from pydantic import BaseModel
 
 from flask_mcp import Context, ToolError
+from flask_mcp.services.database import drivers
+from flask_mcp.services.database.drivers import postgres_inquiry
 from flask_mcp.services.database.drivers.postgres_lexer import bare
 from flask_mcp.services.database.statements import effect_of
+from flask_mcp.services.deadline import Deadline
 from tests.support.bench import Bench, lend, only, sources
 
 everywhere = sources()
@@ -358,6 +361,16 @@ def test_a_server_that_falls_silent_is_not_waited_for(bench):
     bench.proxy.is_silent = True
     for _ in ("on a pooled connection", "on a new one"):
         assert bench.run(lambda ctx: value(ctx, "SELECT 1"), timeout=0.2).error["retryable"]
+
+
+@pytest.mark.parametrize("package", ["psycopg2", "psycopg"])
+def test_the_watchdog_does_not_wait_for_its_own_answer_for_ever(db, package):
+    kind = drivers.named(package)
+    with closing(kind.connect(db.url, 5)) as connection:
+        beside = kind(connection, Deadline(50))
+        assert postgres_inquiry.ask(beside, "SELECT %s", [1]) == [(1,)]
+        with pytest.raises(SQL_ERRORS):
+            postgres_inquiry.ask(beside, "SELECT pg_sleep(%s)", [40])
 
 
 def test_the_pool_carries_no_setting_to_the_next_call(bench):

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from flask_mcp.concurrency import on_the_hub, reentrant_lock
+from flask_mcp.concurrency import on_the_hub, reentrant_lock, way_to_the_hub
 from flask_mcp.services.database import drivers, failures, statements
 from flask_mcp.services.database.drivers import Driver
 from flask_mcp.services.database.guard import ConnectionGuard
@@ -38,14 +38,14 @@ def _in_turn(
     method: Callable[Concatenate["Transaction", P], T],
 ) -> Callable[Concatenate["Transaction", P], T]:
     """A tool's threads take turns, and under gevent all work is done by the request's greenlet."""
-
-    def locked(self: "Transaction", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with self._turn:
-            return method(self, *args, **kwargs)
+    usual: Callable[..., T] = method
 
     @wraps(method)
     def run(self: "Transaction", /, *args: Any) -> T:
-        return on_the_hub(locked, self, *args)
+        if way_to_the_hub():
+            return on_the_hub(run, self, *args)
+        with self._turn:
+            return usual(self, *args)
 
     return cast(Callable[Concatenate["Transaction", P], T], run)
 

@@ -3,14 +3,14 @@
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Self
 from weakref import WeakKeyDictionary, WeakSet
 
 from flask_mcp import concurrency
 from flask_mcp.services.database import statements
-from flask_mcp.services.database.drivers import postgres_state
+from flask_mcp.services.database.drivers import postgres_inquiry, postgres_state
 from flask_mcp.services.database.drivers.base import (
     ConnectionFailed,
     Driver,
@@ -40,16 +40,6 @@ _LOOK_AND_LIMIT = (
     f"set_config('statement_timeout', least(%(ms)d, {_APPS_LIMIT} * 1000)::int::text, true) || "
     "set_config('idle_in_transaction_session_timeout', (%(ms)d + 1000)::text, true)"
 )
-
-# The backends that a waiter which is not ours, and began with the stall, is behind.
-_BLOCKERS = """
-    WITH RECURSIVE blocking (pid) AS (
-        SELECT unnest(pg_blocking_pids(pid)) FROM pg_locks JOIN pg_stat_activity USING (pid)
-        WHERE NOT granted AND pid <> ALL (%s::int[])
-            AND coalesce(query_start, now()) > now() - %s * interval '1 second'
-        UNION SELECT unnest(pg_blocking_pids(pid)) FROM blocking
-    ) SELECT pid FROM blocking"""
-_SEEN_LATE = 0.25  # seconds by which a stall may be older than the watchdog knows
 
 _used: WeakSet[Any] = WeakSet()
 """Those of our own connections on which a tool has run since their last reset."""
@@ -260,15 +250,15 @@ class Postgres(Driver):
         found = []
         for server in {each._server() for each in suspended}:
             here = {each._pid: each for each in suspended if each._server() == server}
-            rows = next(iter(here.values()))._ask(_BLOCKERS, (list(here), seconds + _SEEN_LATE))
-            found += [here[pid] for (pid,) in rows if pid in here]
+            pids = postgres_inquiry.blockers(next(iter(here.values())), list(here), seconds)
+            found += [here[pid] for pid in pids if pid in here]
         return found
 
     def give_way(self) -> None:
         # A backend that is busy, or waits for a lock, would not notice that its client has gone.
         if self.connection.info.transaction_status == _ACTIVE:
             with suppress(Exception):
-                self._ask("SELECT pg_terminate_backend(%s)", [self._pid])
+                postgres_inquiry.terminate(self, self._pid)
         self.cut()
 
     # What each of the two drivers fills in
@@ -384,8 +374,3 @@ class Postgres(Driver):
 
     def _server(self) -> tuple[Any, ...]:
         return self.connection.info.host, self.connection.info.port
-
-    def _ask(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
-        """Run a query beside this connection, from the watchdog's thread."""
-        with closing(self.open(self.options() | {"connect_timeout": 2})) as connection:
-            return list(self.execute_in_place(connection, sql, parameters).fetchall())
