@@ -43,7 +43,6 @@ class Census:
     def is_alone(self) -> bool:
         if not (hub := self._gevent.get_hub()).main_hub:  # The server has threads of its own.
             return False
-        # Not `sys._current_frames()`, which before Python 3.11.8 is unsafe while threads end.
         others, idle = _thread._count(), len(self._sleepers)
         for pool in (hub.threadpool, *self.pools):
             if len(pool):

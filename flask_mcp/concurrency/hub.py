@@ -1,8 +1,10 @@
 """Tell from a native thread that a blocking call has stopped a gevent worker."""
 
+import gc
 import sys
 from collections.abc import Callable
 from time import monotonic
+from types import FrameType
 from typing import Any
 
 from flask_mcp.concurrency.basics import under_gevent, unpatched
@@ -30,7 +32,7 @@ class Stalls:
             self._is_answered, self._place = False, None
             self._loop.run_callback_threadsafe(self._answer)
             return 0
-        frame = sys._current_frames().get(self._thread)
+        frame = _frame_of(self._thread)
         if (place := (frame, frame and frame.f_lasti)) != self._place:
             self._place, self._since = place, monotonic()
         return monotonic() - self._since
@@ -43,6 +45,18 @@ class Stalls:
 
     def _answer(self) -> None:
         self._is_answered = True
+
+
+def _frame_of(thread: int) -> FrameType | None:
+    """Before Python 3.11.8, a collection that starts during this look crashes the process."""
+    must_pause = sys.version_info < (3, 11, 8) and gc.isenabled()
+    try:
+        if must_pause:
+            gc.disable()
+        return sys._current_frames().get(thread)
+    finally:
+        if must_pause:
+            gc.enable()
 
 
 def current_greenlet() -> Any:

@@ -1,5 +1,7 @@
 """Under gevent, psycopg2 waits without stopping the worker, and the app never sees how."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from urllib.parse import urlencode
@@ -7,7 +9,7 @@ from urllib.parse import urlencode
 import psycopg2
 import pytest
 
-from tests.support.processes import eventually, gunicorn
+from tests.support.processes import environment, eventually, gunicorn
 from tests.support.wire import Wire
 
 WAITING = "wait_event_type = 'Lock'"
@@ -100,3 +102,8 @@ def test_a_tool_that_stops_waiting_for_its_statements_leaves_none_of_them(db):
             assert Wire(server.url).call("give_up").error["code"] == "INTERNAL_ERROR"
         eventually(lambda: not db.backends("state <> 'idle'"))
         assert db("SELECT * FROM things") == []
+
+
+def test_looking_at_a_busy_worker_does_not_crash_it():
+    command = [sys.executable, "-m", "tests.apps.littered"]
+    assert subprocess.run(command, env=environment(), timeout=120).returncode == 0
