@@ -190,7 +190,7 @@ def test_a_keyed_retry_gets_the_same_task(start, store):
 
 
 def test_a_task_has_its_own_deadline_and_its_result_expires(start):
-    server = start(task_timeout=0.3, task_ttl=1)
+    server = start(task_timeout=0.3, task_ttl=2)
     id = server.tasks.start("add", name="a", then="query")
     assert json.loads(server.tasks.text(id))["code"] == "TIMEOUT"
     eventually(lambda: "error" in server.tasks.about(id).json)

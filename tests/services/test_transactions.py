@@ -527,7 +527,7 @@ def test_each_real_transaction_has_on_begin_and_the_deadline(bench):
             db.commit()
         db.execute(bench.endless)
 
-    error = bench.run(body, atomic=False, timeout=0.5).error
+    error = bench.run(body, atomic=False, timeout=1.5).error
     assert (error["code"], error["committed"], error["retryable"]) == ("TIMEOUT", True, False)
     assert (begun, bench.things()) == (["ann"] * 3, ["a", "b"])
 

@@ -1,6 +1,8 @@
 """Servers that the tests start, and stop again."""
 
+import itertools
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -23,9 +25,22 @@ def unprivileged():
     return {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
 
 
+def _ports():
+    """Below those that the system hands out, and apart from those of the other test processes."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = range(12_000 + worker % 16, 32_000, 16)
+    return itertools.cycle(random.SystemRandom().sample(ports, len(ports)))
+
+
+_PORTS = _ports()
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """One that nothing takes before a server, which may be slow to start, listens on it."""
+    for port in itertools.islice(_PORTS, 1000):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("No port is free.")
 
 
 def eventually(condition, seconds=30):

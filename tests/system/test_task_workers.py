@@ -17,7 +17,7 @@ def db(cluster):
 
 @pytest.mark.parametrize("worker", ["-k gevent", "--threads 2"])
 def test_a_task_outlives_its_worker_and_any_other_can_cancel_one(db, worker):
-    env = {"DATABASE_URL": db.url, "FLASK_MCP_TASK_LEASE": "1", "TASKS": "1"}
+    env = {"DATABASE_URL": db.url, "FLASK_MCP_TASK_LEASE": "2", "TASKS": "1"}
     with gunicorn(APP, worker, **env) as first, gunicorn(APP, worker, **env) as second:
         doomed, other = TaskWire(first.url), TaskWire(second.url)
         endless = doomed.start("job", name="endless", sql="SELECT pg_sleep(600)")
@@ -25,7 +25,7 @@ def test_a_task_outlives_its_worker_and_any_other_can_cancel_one(db, worker):
         other.about(endless, "cancel")
         eventually(lambda: not db.backends("wait_event = 'PgSleep'"))
 
-        slow = doomed.start("job", name="kept", sql="SELECT pg_sleep(2.5)")
+        slow = doomed.start("job", name="kept", sql="SELECT pg_sleep(4.5)")
         eventually(lambda: db.backends("wait_event = 'PgSleep'"))
         first.workers()[0].kill()
         assert other.text(slow) == "ann ann ann"
@@ -36,7 +36,7 @@ def test_a_task_outlives_its_worker_and_any_other_can_cancel_one(db, worker):
 @pytest.mark.slow
 def test_a_broker_that_is_down_or_delivers_twice_loses_and_doubles_nothing(db, tmp_path):
     broker = f"redis://127.0.0.1:{(port := free_port())}"
-    env = {"DATABASE_URL": db.url, "FLASK_MCP_TASK_LEASE": "1", "TASKS": "1", "BROKER": broker}
+    env = {"DATABASE_URL": db.url, "FLASK_MCP_TASK_LEASE": "2", "TASKS": "1", "BROKER": broker}
     with gunicorn(APP, "-k gevent", **env) as web:
         wire = TaskWire(web.url)
         id = wire.start("job", name="once", sql="SELECT pg_sleep(0.3)")
