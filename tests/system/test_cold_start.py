@@ -12,6 +12,7 @@ from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy import text
 
 from flask_mcp import MCP, Context
+from tests.support.processes import eventually
 from tests.support.tasks import TaskWire
 from tests.support.users import load_user
 from tests.support.wire import Wire
@@ -76,3 +77,4 @@ def test_first_calls_that_come_together_all_succeed(db, tool, seed):
     with ThreadPoolExecutor(len(NAMES)) as threads:
         assert list(threads.map(first_call, NAMES)) == NAMES
     assert sorted(name for (name,) in db("SELECT name FROM things")) == NAMES
+    eventually(lambda: db.value("SELECT count(*) FROM flask_mcp_calls") >= len(NAMES))

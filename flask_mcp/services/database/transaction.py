@@ -3,8 +3,8 @@
 import secrets
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from flask_mcp.concurrency import on_the_hub, reentrant_lock, way_to_the_hub
 from flask_mcp.services.database import drivers, failures, statements
@@ -38,16 +38,15 @@ def _in_turn(
     method: Callable[Concatenate["Transaction", P], T],
 ) -> Callable[Concatenate["Transaction", P], T]:
     """A tool's threads take turns, and under gevent all work is done by the request's greenlet."""
-    usual: Callable[..., T] = method
 
     @wraps(method)
-    def run(self: "Transaction", /, *args: Any) -> T:
+    def run(self: "Transaction", /, *args: P.args, **kwargs: P.kwargs) -> T:
         if way_to_the_hub():
-            return on_the_hub(run, self, *args)
+            return on_the_hub(partial(run, self, *args, **kwargs))
         with self._turn:
-            return usual(self, *args)
+            return method(self, *args, **kwargs)
 
-    return cast(Callable[Concatenate["Transaction", P], T], run)
+    return run
 
 
 class Transaction:
