@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from urllib.request import Request, urlopen
@@ -31,7 +32,8 @@ def pin_postgres(cluster):
     """Beside wrk, so that each server has its core to itself."""
     server = psutil.Process(int((cluster.folder / "data/postmaster.pid").read_text().split()[0]))
     for process in (server, *server.children()):
-        process.cpu_affinity([CLIENT_CORE])
+        with suppress(psutil.NoSuchProcess):  # A backend of the last benchmark may be ending.
+            process.cpu_affinity([CLIENT_CORE])
 
 
 def headers_and_body(wire, method, params):

@@ -25,6 +25,7 @@ from tests.support.wire import HANDSHAKE
 
 APP, PEER = "tests.benchmarks.peers.notes", "tests.benchmarks.peers.notes_fastmcp"
 US, FASTMCP, PLAIN = "Flask-MCP", "FastMCP", "the view over plain HTTP"
+BARE = "a bare endpoint"
 FAR = "the same, with 2 ms to the database and 200 connections"
 
 
@@ -66,7 +67,7 @@ def loads_for(url, start):
 
     own_token, far = set_up(url), far_away(url, start)
     api, exposed = wsgi("app", url).removesuffix("/mcp"), wsgi("exposed()", url)
-    sidecar = asgi("sidecar", url, API=api)
+    sidecar, bare = asgi("sidecar", url, API=api), wsgi("bare()", url)
     for work, request, path, body in (
         ("the exposed GET", LIST, "/notes", None),
         ("the same, where the view looks the token up again", GUARDED, "/guarded", None),
@@ -75,6 +76,8 @@ def loads_for(url, start):
         yield (work, US), Load(exposed, *request, TOKEN)
         yield (work, FASTMCP), Load(sidecar, *request)
         yield (work, PLAIN), PlainLoad(api + path, TOKEN, body)
+        if request is not GUARDED:
+            yield (work, BARE), Load(bare, *request, TOKEN)
     for work, at, connections in (
         ("a tool with an OAuth token and the call log", url, 16),
         (FAR, far, 200),
@@ -90,7 +93,7 @@ def main(cluster):
     with ExitStack() as running:
         loads = dict(loads_for(cluster.new_database().url, running.enter_context))
         rates = in_rounds(loads)
-    columns = (US, FASTMCP, PLAIN)
+    columns = (US, FASTMCP, PLAIN, BARE)
     print_table(
         ["Work", *columns],
         [

@@ -51,6 +51,12 @@ def page_of(notes):
     return {"notes": [note.to_dict() for note in notes]}
 
 
+def new_note(author, title):
+    db.session.add(note := Note(author_id=author.id, title=title, text=""))
+    db.session.commit()
+    return {"title": note.title}
+
+
 def token_required(view):
     """As many apps have it. It can't know that the token was looked up for the call already."""
 
@@ -80,9 +86,7 @@ def list_guarded(author):
 @app.post("/notes")
 @login_required
 def add_note():
-    db.session.add(note := Note(author_id=current_user.id, title=request.json["title"], text=""))
-    db.session.commit()
-    return {"title": note.title}
+    return new_note(current_user, request.json["title"])
 
 
 def fill():
@@ -92,6 +96,29 @@ def fill():
         db.session.flush()
         db.session.add_all(Note(author_id=1, title=f"note {n}", text="a" * 80) for n in range(20))
         db.session.commit()
+
+
+def bare():
+    """The least that can answer a call: no view, no checks, and queries that overlap."""
+    import msgspec
+
+    from flask_mcp.services.database.drivers.psycopg2_waits import install_wait_callback
+
+    install_wait_callback(app.logger)
+
+    @app.post("/mcp")
+    def answer():
+        message, author = request.get_json(), author_with(request.authorization.token)
+        if message["params"]["name"] == "add_note":
+            value = new_note(author, **message["params"]["arguments"])
+        else:
+            value = page_of(db.session.scalars(first_notes(author)))
+        text = {"type": "text", "text": msgspec.json.encode(value).decode()}
+        result = {"content": [text], "structuredContent": value}
+        reply = msgspec.json.encode({"jsonrpc": "2.0", "id": message["id"], "result": result})
+        return reply, {"Content-Type": "application/json"}
+
+    return app
 
 
 def exposed():
