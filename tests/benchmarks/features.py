@@ -16,7 +16,7 @@ from tests.support.processes import environment, gunicorn
 from tests.support.wire import MODERN, Wire
 from tests.support.workbench import workbench_database
 
-ROUNDS = int(os.environ.get("ROUNDS", 3))
+ROUNDS = int(os.environ.get("ROUNDS", 9))
 ROW = {"id": 1, "name": "item", "price": 1.5, "in_stock": True}
 
 

@@ -19,7 +19,7 @@ from tests.support.wire import Wire
 SERVER_CORE, CLIENT_CORE = sorted(os.sched_getaffinity(0))[:2]
 PINNED = ("taskset", "-c", str(SERVER_CORE))
 GUNICORN = "-k gevent --log-level warning"
-ROUNDS, SECONDS = int(os.environ.get("ROUNDS", 5)), int(os.environ.get("SECONDS_EACH", 2))
+ROUNDS, SECONDS = int(os.environ.get("ROUNDS", 15)), int(os.environ.get("SECONDS_EACH", 2))
 
 
 def uvicorn(factory, **env):
